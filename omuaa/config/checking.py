@@ -1,0 +1,90 @@
+"""Checks a table against its Struct, and words the failures for the person who typed it."""
+
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from omuaa.config.fields import NAME_PATTERN
+from omuaa.errors import OmuaaError, unknown
+
+T = TypeVar("T")
+
+
+def plain_key(name: str) -> str:
+    """`Learning-Rate` and `learning rate` both mean `learning_rate`."""
+    return re.sub(r"[-\s]+", "_", str(name).strip().lower())
+
+
+def check_table(
+    table: Any, kind: inspect.Type, locate: Callable[[str], str] = str, where: str = ""
+) -> dict[str, Any]:
+    """A copy with plain keys and located paths. Refuses a key that `kind` does not have."""
+    assert isinstance(kind, inspect.StructType)
+    if not isinstance(table, Mapping):
+        example = f"{where}{kind.fields[0].encode_name}"
+        raise OmuaaError(f"{where[:-1]} is a section, not a value. Set a key, such as {example}.")
+    fields = {field.encode_name: field.type for field in kind.fields}
+    checked: dict[str, Any] = {}
+    for typed, value in table.items():
+        name = plain_key(typed)
+        if name not in fields:
+            raise _unknown_key(where, name, kind)
+        if name in checked:
+            raise OmuaaError(f"{where}{name} is set twice, in two spellings. Remove one.")
+        checked[name] = _check_value(value, fields[name], locate, f"{where}{name}")
+    return checked
+
+
+def convert(table: Mapping[str, Any], kind: type[T], where: str = "") -> T:
+    try:
+        return msgspec.convert(table, kind, strict=False)
+    except msgspec.ValidationError as error:
+        problem, _, path = str(error).partition(" - at ")
+        dotted = where + re.sub(r"^.*`\$\.?|`$", "", path)
+        if NAME_PATTERN[:12] in problem:
+            problem = "Use up to 64 letters, digits, '.', '_' or '-', led by a letter or digit"
+        raise OmuaaError(f"Bad value for {dotted}. {problem.replace('`', '')}.") from error
+
+
+def _check_value(value: Any, kind: inspect.Type, locate: Callable[[str], str], where: str) -> Any:
+    for option in kind.types if isinstance(kind, inspect.UnionType) else (kind,):
+        match option:
+            case inspect.StructType():
+                return check_table(value, option, locate, f"{where}.")
+            case inspect.DictType(value_type=inner) if isinstance(value, Mapping):
+                return {
+                    name: _check_value(item, inner, locate, f"{where}.{name}")
+                    for name, item in value.items()
+                }
+            case inspect.DictType():
+                raise OmuaaError(f"{where} is a section, not a value. Put keys under [{where}].")
+            case inspect.Metadata(extra={"path": True}) if isinstance(value, str) and value:
+                return locate(value)
+            case inspect.LiteralType(values=choices) if isinstance(value, str):
+                if value.lower() not in choices:
+                    raise unknown(where, value, map(str, choices))
+                return value.lower()
+    # NumPy's scalars and arrays, as a sweep written in Python passes them.
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _dotted_keys(kind: inspect.Type, where: str) -> Iterator[str]:
+    for field in kind.fields if isinstance(kind, inspect.StructType) else ():
+        yield where + field.encode_name
+        yield from _dotted_keys(field.type, f"{where}{field.encode_name}.")
+
+
+def _unknown_key(where: str, name: str, kind: inspect.Type) -> OmuaaError:
+    from omuaa.config.loading import SHORTHANDS
+    from omuaa.config.whole import Config
+
+    # The commonest slip is the right key in the wrong section.
+    everywhere = _dotted_keys(inspect.type_info(Config), "")
+    elsewhere = SHORTHANDS.get(name) or next((k for k in everywhere if k.endswith(f".{name}")), "")
+    if elsewhere:
+        return OmuaaError(f"Unknown config key {where + name!r}. Did you mean {elsewhere!r}?")
+    error = unknown("config key", name, (f.encode_name for f in getattr(kind, "fields", ())))
+    return OmuaaError(str(error).replace(" '", f" '{where}"))

@@ -1,0 +1,138 @@
+"""From a TOML file, options and `--set` to a checked Config, and back to TOML."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+from msgspec import inspect
+
+from omuaa.config.checking import check_table, convert, plain_key
+from omuaa.config.data import SAMPLE
+from omuaa.config.whole import Config
+from omuaa.errors import OmuaaError
+
+MAX_CONFIG_BYTES = 16 * 2**20
+MODEL_NAME = re.compile(r"[\w-]+")
+
+# The keys that have an option of their own, on the command line and in `simulate`.
+SHORTHANDS = {
+    "scheme": "scheme.name",
+    "channel": "channel.kind",
+    "model": "model.kind",
+    "data": "data.path",
+    "label": "data.label",
+    "partition": "data.partition",
+    "devices": "fleet.devices",
+    "rounds": "run.rounds",
+    "power_dbm": "power.dbm",
+    "learning_rate": "training.learning_rate",
+    "seed": "run.seed",
+    "eval_every": "run.eval_every",
+}
+
+ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | None
+
+
+def load_config(source: ConfigSource = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """`overrides` maps dotted keys or shorthands to values, and wins over `source`.
+
+    >>> load_config({"run": {"seed": 1}}, {"rounds": 20, "channel.dropout": 0.1}).run.rounds
+    20
+    """
+    folder = Path.cwd()
+    if isinstance(source, str | PathLike):
+        table = _checked(_read(Path(source)), Path(source).absolute().parent)
+    else:
+        table = _checked(_as_table(source) if isinstance(source, Config) else source or {}, folder)
+    for dotted, value in (overrides or {}).items():
+        if value is not None:
+            _merge(table, _checked(_nest(SHORTHANDS.get(dotted, dotted), value), folder))
+    config = convert(table, Config)
+    if config.fleet.quorum > config.fleet.devices:
+        raise OmuaaError(
+            f"fleet.quorum ({config.fleet.quorum}) is above fleet.devices "
+            f"({config.fleet.devices}), so no round could start. Lower it."
+        )
+    return config
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Splits `section.key=value`. The value is TOML if it can be, and text otherwise."""
+    dotted, equals, value = text.partition("=")
+    if not equals:
+        raise OmuaaError(f"Cannot read {text!r}. Write section.key=value, as in run.rounds=100.")
+    try:
+        return dotted.strip(), tomllib.loads(f"value = {value}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return dotted.strip(), value.strip()
+
+
+def dump_config(config: Config) -> str:
+    """TOML that `load_config` reads back to the same config."""
+    import tomli_w
+
+    return tomli_w.dumps(_as_table(config))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_CONFIG_BYTES:
+            raise OmuaaError(f"{path} is over 16 MiB, so it is not a config. Check the path.")
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise OmuaaError(f"Cannot read the config {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise OmuaaError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise OmuaaError(
+            f"{path} is not valid TOML: {error}. Write key = value, with text in quotes "
+            "and a point for decimals."
+        ) from error
+
+
+def _checked(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    def locate(path: str) -> str:
+        return path if path == SAMPLE else str(folder / Path(path).expanduser())
+
+    checked = check_table(table, inspect.type_info(Config), locate)
+    if isinstance(scheme := checked.get("scheme"), dict):
+        checked["scheme"] = {plain_key(name): value for name, value in scheme.items()}
+    kind = checked.get("model", {}).get("kind")
+    if isinstance(kind, str) and not MODEL_NAME.fullmatch(kind):
+        checked["model"]["kind"] = locate(kind)
+    return checked
+
+
+def _nest(dotted: str, value: Any) -> dict[str, Any]:
+    section, _, rest = dotted.partition(".")
+    if isinstance(value, PathLike):
+        value = str(value)
+    if not rest:
+        return {section: value}
+    if section == "device":  # an id may itself hold dots
+        device, _, name = rest.rpartition(".")
+        return {section: {device: {name: value}}}
+    return {section: {rest: value}}
+
+
+def _merge(table: dict[str, Any], changes: Mapping[str, Any]) -> None:
+    for name, value in changes.items():
+        if isinstance(value, dict) and isinstance(table.get(name), dict):
+            _merge(table[name], value)
+        else:
+            table[name] = value
+
+
+def _as_table(config: Config) -> dict[str, Any]:
+    def without_unset(table: dict[str, Any]) -> dict[str, Any]:
+        return {
+            name: without_unset(value) if isinstance(value, dict) else value
+            for name, value in table.items()
+            if value is not None
+        }
+
+    return without_unset(msgspec.to_builtins(config))

@@ -1,0 +1,70 @@
+"""The sections that say what is trained, on what, and by whom. See docs/config.md."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from omuaa.config.fields import (
+    Dbm,
+    DeviceCount,
+    FilePath,
+    Metres,
+    Name,
+    NonNegative,
+    Positive,
+    PositiveOrInfinite,
+    Section,
+)
+
+
+class RunSettings(Section, frozen=True):
+    name: Name = "run"
+    rounds: Annotated[int, Meta(ge=1, le=10**12)] = 500
+    endless: bool = False
+    seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 0
+    eval_every: Annotated[int, Meta(ge=0, le=10**12)] = 10
+    interval_s: NonNegative = 0.0
+    keep_model_every_s: PositiveOrInfinite = 3600.0
+    diverged_at: Annotated[float, Meta(gt=1, le=1e20)] = 1e4
+
+
+class ModelSettings(Section, frozen=True):
+    kind: str = "softmax"
+    hidden: Annotated[tuple[Annotated[int, Meta(ge=1, le=65_536)], ...], Meta(max_length=32)] = (
+        64,
+    )
+    bias: bool | None = None
+    start_from: FilePath | None = None
+
+
+class TrainingSettings(Section, frozen=True):
+    learning_rate: Annotated[float, Meta(gt=0, le=1e38)] | None = None
+    batch: Annotated[int, Meta(ge=1, le=65_536)] = 20
+    local_steps: Annotated[int, Meta(ge=1, le=10_000)] = 1
+    weights: Literal["samples", "equal", "capped"] = "samples"
+    weight_cap: Annotated[float, Meta(ge=1, le=1e9)] = 2.0
+
+
+class PowerSettings(Section, frozen=True):
+    dbm: Dbm | Annotated[tuple[Dbm, ...], Meta(min_length=1)] = 16.0
+    ceiling_db: Annotated[float, Meta(ge=0)] = 6.0
+    margin_db: Annotated[float, Meta(ge=0, le=60)] = 0.18
+
+
+class FleetSettings(Section, frozen=True):
+    devices: DeviceCount = 10
+    distance_m: Metres | Annotated[tuple[Metres, ...], Meta(min_length=1)] = 100.0
+    share: Positive | Annotated[tuple[Positive, ...], Meta(min_length=1)] = 1.0
+    quorum: DeviceCount = 1
+    join_wait_s: Annotated[float, Meta(ge=0)] = 10.0
+    rejoin_wait_s: NonNegative = 3.0
+    deadline_s: Annotated[float, Meta(gt=0, le=86_400)] | None = None
+    min_deadline_s: Annotated[float, Meta(gt=0, le=86_400)] = 2.0
+
+
+class DeviceSettings(Section, frozen=True):
+    """`[device.ID]`: what differs for one device."""
+
+    power_dbm: Dbm | None = None
+    distance_m: Metres | None = None
+    share: Positive | None = None

@@ -1,0 +1,68 @@
+"""The whole config, and what it means for each device."""
+
+import re
+from typing import Any
+
+from omuaa.config.channel import ChannelSettings
+from omuaa.config.data import DataSettings
+from omuaa.config.fields import Name, Section
+from omuaa.config.roles import AgentSettings, BrokerSettings, ServerSettings
+from omuaa.config.run import (
+    DeviceSettings,
+    FleetSettings,
+    ModelSettings,
+    PowerSettings,
+    RunSettings,
+    TrainingSettings,
+)
+
+_NUMBERED = re.compile(r"dev-(\d+)")
+_NO_EXCEPTION = DeviceSettings()
+
+
+def numbered_device(index: int) -> str:
+    """The id of a device in the simulator and the demo."""
+    return f"dev-{index:02d}"
+
+
+class Config(Section, frozen=True):
+    run: RunSettings = RunSettings()
+    data: DataSettings = DataSettings()
+    model: ModelSettings = ModelSettings()
+    training: TrainingSettings = TrainingSettings()
+    # `name`, and that scheme's own keys, which the scheme's class checks.
+    scheme: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies an empty default
+    power: PowerSettings = PowerSettings()
+    channel: ChannelSettings = ChannelSettings()
+    fleet: FleetSettings = FleetSettings()
+    device: dict[Name, DeviceSettings] = {}  # noqa: RUF012
+    broker: BrokerSettings = BrokerSettings()
+    server: ServerSettings = ServerSettings()
+    agent: AgentSettings = AgentSettings()
+
+    @property
+    def scheme_name(self) -> str:
+        return str(self.scheme.get("name", "omuaa"))
+
+    def device_ids(self) -> list[str]:
+        return [numbered_device(index) for index in range(self.fleet.devices)]
+
+    def power_dbm(self, device: str) -> float:
+        return _pick(device, self.device.get(device, _NO_EXCEPTION).power_dbm, self.power.dbm)
+
+    def distance_m(self, device: str) -> float:
+        own = self.device.get(device, _NO_EXCEPTION).distance_m
+        return _pick(device, own, self.fleet.distance_m)
+
+    def share(self, device: str) -> float:
+        return _pick(device, self.device.get(device, _NO_EXCEPTION).share, self.fleet.share)
+
+
+def _pick(device: str, own: float | None, common: float | tuple[float, ...]) -> float:
+    """A list goes round the numbered devices in turn; any other device gets its least value."""
+    if own is not None:
+        return own
+    if not isinstance(common, tuple):
+        return common
+    numbered = _NUMBERED.fullmatch(device)
+    return common[int(numbered[1]) % len(common)] if numbered else min(common)

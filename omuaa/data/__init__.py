@@ -1,0 +1,1 @@
+"""Reading data, agreeing on its schema, and sharing it out among devices."""

@@ -1,0 +1,62 @@
+"""Sharing one data set out among devices."""
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.config import Config
+from omuaa.data.dataset import Dataset
+from omuaa.errors import OmuaaError
+from omuaa.randomness import generator
+
+
+def partition(dataset: Dataset, config: Config) -> list[Array]:
+    """Each device's rows, in the data's order. None is empty, and no row is given twice."""
+    devices = config.fleet.devices
+    if len(dataset) < devices:
+        raise OmuaaError(
+            f"{len(dataset)} samples cannot be shared among {devices} devices. "
+            "Use fewer devices or more data."
+        )
+    shares = np.array([config.share(device) for device in config.device_ids()])
+    random = generator(config.run.seed, "partition")
+    if config.data.partition == "iid":
+        shards = _cut(random.permutation(len(dataset)), shares)
+    elif config.data.partition == "dirichlet":
+        shards = _dirichlet(dataset, shares, config.data.dirichlet_alpha, random)
+    else:
+        shards = _by_label(dataset, shares)
+    return [np.sort(shard) for shard in shards]
+
+
+def _cut(rows: Array, shares: Array) -> list[Array]:
+    """Consecutive runs in proportion to `shares`, of one row at least."""
+    spare = len(rows) - len(shares)
+    ends = np.round(np.cumsum(shares) / shares.sum() * spare) + np.arange(1, len(shares) + 1)
+    return np.split(rows, ends[:-1].astype(int))
+
+
+def _classes(dataset: Dataset) -> list[Array]:
+    order = np.argsort(dataset.labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(dataset.labels[order])) + 1)
+
+
+def _by_label(dataset: Dataset, shares: Array) -> list[Array]:
+    classes = _classes(dataset)
+    if len(classes) != len(shares):
+        return _cut(np.concatenate(classes), shares)
+    # One class each, so a smaller share can only mean a part of that class.
+    kept = shares / shares.max()
+    return [rows[: max(1, round(len(rows) * k))] for rows, k in zip(classes, kept, strict=True)]
+
+
+def _dirichlet(
+    dataset: Dataset, shares: Array, alpha: float, random: "np.random.Generator"
+) -> list[Array]:
+    if not dataset.classes:
+        raise OmuaaError("The dirichlet partition needs classes. Use iid or by-label.")
+    owner = np.empty(len(dataset), np.intp)
+    for rows in _classes(dataset):
+        taste = random.dirichlet(alpha * shares / shares.mean())
+        owner[rows] = random.choice(len(shares), len(rows), p=taste)
+    owner[random.choice(len(dataset), len(shares), replace=False)] = np.arange(len(shares))
+    return np.split(np.argsort(owner, kind="stable"), np.cumsum(np.bincount(owner))[:-1])

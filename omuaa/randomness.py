@@ -1,0 +1,77 @@
+"""Randomness as a function of seed, purpose, device and round.
+
+Nothing here has state, so a device draws the same numbers alone on a Pi as it does in one row of
+the simulator, and a restarted process carries on where it was.
+"""
+
+import hashlib
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from omuaa.arrays import Array
+
+# SplitMix64's increment and multipliers (Steele, Lea and Flood, 2014).
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_MIX_1, _MIX_2 = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
+_SHIFT_1, _SHIFT_2, _SHIFT_3, _HALF = (np.uint64(bits) for bits in (30, 27, 31, 32))
+
+
+def key(*parts: int | str) -> int:
+    """A 64-bit key for a tuple such as (seed, purpose, round)."""
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest(), "little")
+
+
+def device_keys(seed: int, devices: Sequence[str]) -> Array:
+    """One uint64 a device, for `words` and `streams`."""
+    return np.array([key(seed, device) for device in devices], np.uint64)
+
+
+def generator(*parts: int | str) -> "np.random.Generator":
+    """A NumPy generator, for draws that are made once in a run."""
+    return np.random.default_rng(key(*parts))
+
+
+@lru_cache(maxsize=32)
+def _counters(count: int) -> Array:
+    return np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN
+
+
+def words(keys: Array, purpose: str, round: int, count: int) -> Array:
+    """(devices, count) random uint32. Fast for a few words each, from any number of devices."""
+    mixed = (keys ^ np.uint64(key(purpose, round)))[:, None] + _counters(count)
+    mixed = (mixed ^ (mixed >> _SHIFT_1)) * _MIX_1
+    mixed = (mixed ^ (mixed >> _SHIFT_2)) * _MIX_2
+    drawn: Array = ((mixed ^ (mixed >> _SHIFT_3)) >> _HALF).astype(np.uint32)
+    return drawn
+
+
+def uniform(keys: Array, purpose: str, round: int, count: int) -> Array:
+    """(devices, count) float64 in [0, 1)."""
+    return words(keys, purpose, round, count) * 2.0**-32
+
+
+def complex_normal(keys: Array, purpose: str, round: int, count: int) -> Array:
+    """(devices, count) circular complex64 of unit variance.
+
+    Box–Muller in float32 vectorises, and is about twice as fast as NumPy's ziggurat.
+    """
+    if count <= 1024:
+        bits = words(keys, purpose, round, 2 * count)
+    else:
+        salt = key(purpose, round)
+        raw = [np.random.SFC64(device ^ salt).random_raw(count) for device in keys.tolist()]
+        bits = np.array(raw).view(np.uint32)
+    # Signed words convert to float faster than unsigned ones.
+    signed = bits.view(np.int32)
+    radius = np.abs(signed[:, :count].astype(np.float32))
+    radius += np.float32(0.5)
+    radius *= np.float32(2.0**-31)
+    np.sqrt(np.negative(np.log(radius, out=radius), out=radius), out=radius)
+    angle = signed[:, count:].astype(np.float32)
+    angle *= np.float32(np.pi * 2.0**-31)
+    drawn = np.empty((len(keys), count), np.complex64)
+    np.multiply(radius, np.cos(angle), out=drawn.real)
+    np.multiply(radius, np.sin(angle, out=angle), out=drawn.imag)
+    return drawn

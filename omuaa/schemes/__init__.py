@@ -1,0 +1,53 @@
+"""The schemes by name. To add one, write its file and list it here."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import inspect, structs
+
+from omuaa.config.checking import check_table, convert
+from omuaa.errors import OmuaaError, unknown
+from omuaa.schemes.base import Local, Reports, Scheme, Transmission
+from omuaa.schemes.delta import OmuaaDelta
+from omuaa.schemes.error_free import ErrorFree
+from omuaa.schemes.layout import Layout
+from omuaa.schemes.published import Omuaa
+
+__all__ = ["SCHEMES", "Layout", "Local", "Reports", "Scheme", "Transmission", "build_scheme"]
+
+SCHEMES: dict[str, type[Scheme]] = {
+    "omuaa": Omuaa,
+    "omuaa-delta": OmuaaDelta,
+    "error-free": ErrorFree,
+}
+
+
+def build_scheme(name: str, settings: Mapping[str, Any]) -> Scheme:
+    """`name` is built in, or `module:Class`.
+
+    The keys of other built-in schemes are passed over, so that one config can compare them all.
+    """
+    kind = SCHEMES.get(name.lower()) or _import_scheme(name)
+    foreign = {"name"}.union(*map(_keys, SCHEMES.values())) - _keys(kind)
+    own = {key: value for key, value in settings.items() if key not in foreign}
+    return convert(check_table(own, inspect.type_info(kind), where="scheme."), kind, "scheme.")
+
+
+def _keys(kind: type[Scheme]) -> set[str]:
+    return {field.encode_name for field in structs.fields(kind)}
+
+
+def _import_scheme(name: str) -> type[Scheme]:
+    if ":" not in name:
+        raise unknown("scheme", name, SCHEMES)
+    try:
+        kind = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise OmuaaError(
+            f"Cannot import the scheme {name}: {error}. Install its module, or put its folder "
+            "on PYTHONPATH."
+        ) from error
+    if not (isinstance(kind, type) and issubclass(kind, Scheme)):
+        raise OmuaaError(f"{name} is not a scheme. Make it a subclass of omuaa.schemes.Scheme.")
+    return kind

@@ -1,0 +1,116 @@
+"""What a scheme is given, and what it must return.
+
+A scheme is a frozen Struct whose fields are its config keys, and whose methods are pure. Arrays
+have a leading device axis: the simulator passes many rows, and an agent one.
+
+Gains are in units of the receiver's noise amplitude, so λ is the noise that one complex symbol
+adds to the model.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from omuaa.arrays import Array
+from omuaa.schemes.layout import Layout
+
+# Far below any usable gain, and large enough that its inverse cannot overflow a symbol.
+_LEAST_GAIN = np.float32(1e-20)
+
+
+@dataclass(frozen=True)
+class Local:
+    """What the devices know in one round. One figure a device is float32 (devices, 1, 1)."""
+
+    model: Array  # x̂, (size,)
+    update: Array  # −α∇f(x̂), or the sum of several local steps, (devices, size)
+    residual: Array  # what was held back before, like `update`; see Transmission
+    learning_rate: float  # α
+    scale: float  # λ
+    weight: Array  # w
+    queue: Array  # q = Q / B
+    budget: Array  # B, in the units of ‖s‖²
+    gains: Array  # h as estimated, complex64 (devices, frames or 1, tones)
+    layout: Layout
+
+    @cached_property
+    def gain_power(self) -> Array:
+        """|h|², kept above zero."""
+        power: Array = np.square(self.gains.real)
+        power += np.square(self.gains.imag)
+        power += _LEAST_GAIN
+        return power
+
+    @cached_property
+    def mean_gain(self) -> Array:
+        """The mean of |h|² over each link."""
+        total: Array = self.gain_power.sum(axis=(1, 2), keepdims=True)
+        return total / np.float32(self.gain_power[0].size)
+
+    def precode(self, values: Array) -> Array:
+        """s = (w / λ) · conj(h) / |h|² · values. A zero gain sends nothing."""
+        inverse = self.gains.conj()
+        inverse *= (self.weight / np.float32(self.scale)) / self.gain_power
+        symbols: Array = inverse * values
+        return symbols
+
+
+class Transmission(NamedTuple):
+    """With `owed` and `paid`, an accepted burst scaled by c leaves owed − c·paid as residual."""
+
+    symbols: Array  # (devices, frames, tones)
+    owed: Array | None = None  # (devices, size)
+    paid: Array | None = None
+
+
+class Reports(NamedTuple):
+    """What the devices tell the server about a round, float64 (devices,) each."""
+
+    weight: Array
+    loss: Array
+    update_rms: Array
+    gain: Array  # the mean of |h|²
+    budget_mw: Array
+    demand: Array  # ‖s‖² / B as the scheme asked for it
+    power: Array  # ‖s‖² / B as it left the amplifier
+    queue: Array
+
+    def fitting_scale(self, rms: Array | float, layout: Layout) -> float:
+        """The λ at which the neediest device sends values of this size on a mean gain."""
+        budget = self.budget_mw * layout.duration
+        needed = self.weight * rms * np.sqrt(layout.size / (budget * self.gain))
+        return float(needed.max())
+
+
+class Scheme(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    # False: the symbols are added exactly, with no channel and no power.
+    uses_air: ClassVar[bool] = True
+    # False: what is sent is an update, so a round may move the model only about that far.
+    sends_model: ClassVar[bool] = True
+    # True: λ is set within each round so that the neediest device just meets its budget. That
+    # takes knowledge that no real server has, so only the simulator runs such a scheme.
+    clairvoyant: ClassVar[bool] = False
+
+    @property
+    def reals_per_symbol(self) -> int:
+        return 1
+
+    def transmit(self, local: Local) -> Transmission:
+        """The device's half. Power is measured and capped afterwards, the same way for all."""
+        raise NotImplementedError
+
+    def receive(self, model: Array, total: Array, arrived_weight: float) -> Array:
+        """The server's half: the next model. `total` is λy as (size,) reals."""
+        raise NotImplementedError
+
+    def calibrate(
+        self, scale: float | None, model: Array, reports: Reports, noise: float, layout: Layout
+    ) -> float:
+        """λ for the next round. It is None before the first, when the devices only report.
+
+        `noise` is the variance of z in one complex symbol.
+        """
+        return 1.0

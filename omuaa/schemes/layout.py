@@ -1,0 +1,54 @@
+"""Where each parameter sits in a burst."""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.randomness import key
+
+
+class Layout(NamedTuple):
+    """A grid of frames × tones that carries `size` reals, one or two to a symbol."""
+
+    size: int
+    tones: int
+    reals_per_symbol: int
+    rotation: int = 0
+
+    @property
+    def symbols(self) -> int:
+        return -(-self.size // self.reals_per_symbol)
+
+    @property
+    def frames(self) -> int:
+        return -(-self.symbols // self.tones)
+
+    @property
+    def duration(self) -> float:
+        """Frames, not rounded up: ‖s‖² over this is the mean power while on air."""
+        return self.symbols / self.tones
+
+    @property
+    def slots(self) -> int:
+        return self.frames * self.tones * self.reals_per_symbol
+
+    def for_round(self, seed: int, round: int) -> Self:
+        """Rotated at random, so that no parameter stays in a static channel's fades."""
+        return self._replace(rotation=key(seed, "layout", round) % self.slots)
+
+    def place(self, values: Array) -> Array:
+        """(devices, size) reals to a (devices, frames, tones) grid, real or complex."""
+        grid = np.zeros((len(values), self.slots), np.float32)
+        head = min(self.size, self.slots - self.rotation)
+        grid[:, self.rotation : self.rotation + head] = values[:, :head]
+        grid[:, : self.size - head] = values[:, head:]
+        symbols = grid.view(np.complex64) if self.reals_per_symbol == 2 else grid
+        return symbols.reshape(len(values), self.frames, self.tones)
+
+    def gather(self, grid: Array) -> Array:
+        """The inverse of `place`. With one real a symbol, it keeps the real part."""
+        flat = grid.reshape(*grid.shape[:-2], -1)
+        reals = flat.view(np.float32) if self.reals_per_symbol == 2 else flat.real
+        head = reals[..., self.rotation : self.rotation + self.size]
+        return np.concatenate([head, reals[..., : self.size - head.shape[-1]]], axis=-1)

@@ -1,0 +1,90 @@
+"""A run's folder: who may write to it, and the plain files beside the database."""
+
+import csv
+import fcntl
+import io
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from omuaa.config import dump_config
+from omuaa.errors import OmuaaError
+from omuaa.files import replacing
+from omuaa.store.database import FILE_NAME, RunDatabase
+from omuaa.store.saved_model import SavedModel
+from omuaa.training.progress import Round
+from omuaa.training.run import Run
+from omuaa.training.summary import summarize
+
+_RUN_FILES = (FILE_NAME, "config.toml", "history.csv", "model.npz", "summary.json")
+_HISTORY_COLUMNS = [name for name in Round._fields if name != "parts"]
+
+
+def require_unused(folder: Path) -> None:
+    if found := [name for name in _RUN_FILES if (folder / name).exists()]:
+        raise OmuaaError(
+            f"{folder} already holds {found[0]}, and a run is never overwritten. "
+            "Choose another folder with --out."
+        )
+
+
+def saved_model(run: Run, model_file: bytes) -> SavedModel | None:
+    """None until the devices have agreed on a schema."""
+    progress = run.progress
+    if progress.schema is None:
+        return None
+    return SavedModel(
+        run.params, progress.model_round, run.config.model, progress.schema, model_file
+    )
+
+
+class RunFolder:
+    """Open for writing, and locked until it is closed or its process dies."""
+
+    def __init__(self, path: Path, *, resume: bool) -> None:
+        self.path = path
+        path.mkdir(parents=True, exist_ok=True)
+        if not (resume and (path / FILE_NAME).exists()):
+            require_unused(path)
+        self._lock = (path / ".lock").open("a")
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            self._lock.close()
+            raise OmuaaError(
+                f"Another process is writing the run in {path}. Stop it, or choose another --out."
+            ) from None
+        self.database = RunDatabase.for_writing(path)
+
+    def close(self) -> None:
+        self.database.close()
+        self._lock.close()
+
+    def export(self, run: Run) -> None:
+        """Writes the plain files, from a run that has just been saved."""
+        self.write_config(run)
+        self._write_model(run, self.path / "model.npz")
+        with replacing(self.path / "summary.json") as file:
+            file.write(msgspec.json.format(msgspec.json.encode(summarize(run))) + b"\n")
+        with replacing(self.path / "history.csv") as file:
+            text = io.TextIOWrapper(file, "utf-8", newline="")
+            table = csv.writer(text, lineterminator="\n")
+            table.writerow(_HISTORY_COLUMNS)
+            table.writerows((*row[:-2], row.accuracy) for row in self.database.rounds())
+            text.detach()
+
+    def write_config(self, run: Run) -> None:
+        with replacing(self.path / "config.toml") as file:
+            file.write(dump_config(run.config).encode())
+
+    def keep_dated_model(self, run: Run) -> None:
+        name = f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-round-{run.progress.model_round}.npz"
+        (self.path / "models").mkdir(exist_ok=True)
+        self._write_model(run, self.path / "models" / name)
+        self._write_model(run, self.path / "model.npz")
+
+    def _write_model(self, run: Run, path: Path) -> None:
+        if model := saved_model(run, self.database.model_file()):
+            with replacing(path) as file:
+                model.write(file)

@@ -1,0 +1,56 @@
+"""`model.npz`: the trained vector, with all that is needed to use it."""
+
+import zipfile
+from pathlib import Path
+from typing import IO, NamedTuple, Self
+
+import msgspec
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.config.run import ModelSettings
+from omuaa.data.schema import Schema
+from omuaa.errors import OmuaaError
+
+FORMAT = 1
+
+
+class SavedModel(NamedTuple):
+    params: Array
+    round: int
+    settings: ModelSettings
+    schema: Schema
+    model_file: bytes  # the exported model; empty for a built-in one
+
+    def write(self, file: IO[bytes]) -> None:
+        kind = "file" if self.model_file else self.settings.kind
+        settings = msgspec.structs.replace(self.settings, kind=kind, start_from=None)
+        np.savez(
+            file,
+            format=FORMAT,
+            params=self.params,
+            round=self.round,
+            settings=msgspec.json.encode(settings).decode(),
+            schema=msgspec.json.encode(self.schema).decode(),
+            model_file=np.frombuffer(self.model_file, np.uint8),
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """`path` is the file, or the run folder that holds it."""
+        path = path / "model.npz" if path.is_dir() else path
+        try:
+            with path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+                if saved["format"] > FORMAT:
+                    raise OmuaaError(f"{path} was saved by a newer omuaa. Upgrade this one.")
+                return cls(
+                    params=saved["params"],
+                    round=int(saved["round"]),
+                    settings=msgspec.json.decode(str(saved["settings"]), type=ModelSettings),
+                    schema=msgspec.json.decode(str(saved["schema"]), type=Schema),
+                    model_file=saved["model_file"].tobytes(),
+                )
+        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
+            raise OmuaaError(
+                f"Cannot read the trained model {path}: {error}. Give the model.npz of a run."
+            ) from error

@@ -1,0 +1,58 @@
+"""Power accounting and limits. They stand outside the schemes, and treat them all alike.
+
+Everything is counted in budgets: ‖s‖² / B. Arrays are float64 (devices,).
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.units import from_db
+
+# A device that has been quiet for weeks may not spend it all at once.
+MAX_CREDIT = 100.0
+# Keeps a limited burst below its limit after float32 has rounded it.
+_ROUNDING = 1 - 1e-5
+
+
+class Ledger(NamedTuple):
+    queue: Array  # q, the published virtual queue
+    credit: Array  # allowance that earlier rounds left unspent
+
+    @classmethod
+    def empty(cls, devices: int) -> Self:
+        return cls(np.zeros(devices), np.zeros(devices))
+
+
+class Amplifier(NamedTuple):
+    """No round exceeds `peak`, and the mean since the first round never exceeds `allowance`."""
+
+    budget_mw: Array
+    peak: Array
+    allowance: float
+
+    @classmethod
+    def of(
+        cls, power_dbm: Array, ceiling_db: float, margin_db: float, max_dbm: float | None = None
+    ) -> Self:
+        """An infinite ceiling lifts both limits. `max_dbm`, a device's own, holds regardless."""
+        own_mw = math.inf if max_dbm is None else from_db(max_dbm)
+        budget_mw = np.minimum(10 ** (power_dbm / 10), own_mw)
+        lifted = ceiling_db > 300
+        peak = np.minimum(math.inf if lifted else from_db(ceiling_db), own_mw / budget_mw)
+        return cls(budget_mw, peak, math.inf if lifted else from_db(margin_db))
+
+    def backoff(self, demand: Array, ledger: Ledger) -> Array:
+        """c ≤ 1, by which each burst's amplitude is scaled."""
+        limit = np.minimum(self.peak, ledger.credit + self.allowance) * _ROUNDING
+        backoff: Array = np.sqrt(np.minimum(limit / np.maximum(demand, 1e-30), 1))
+        return backoff
+
+    def charge(self, ledger: Ledger, power: Array) -> Ledger:
+        """Q ← max(Q + ‖s‖² − B, 0)."""
+        return Ledger(
+            queue=np.maximum(ledger.queue + power - 1, 0),
+            credit=np.minimum(ledger.credit + self.allowance - power, MAX_CREDIT),
+        )

@@ -1,0 +1,68 @@
+"""All that a run knows about itself, in the form in which it is stored."""
+
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+from msgspec import Struct
+
+from omuaa.arrays import Array
+from omuaa.data.schema import Schema
+
+State: TypeAlias = Literal[
+    "waiting", "running", "paused", "finished", "stopped", "diverged", "failed"
+]
+# A run in one of these never trains again, unless a finished one is given more rounds.
+ENDED = ("finished", "stopped", "diverged")
+
+
+class Progress(Struct, kw_only=True):
+    id: str
+    state: State = "waiting"
+    reason: str = ""
+    boots: int = 0  # how often a server has opened the run
+    schema: Schema | None = None
+    devices: list[str] = []  # by slot
+    round: int = 0  # the last one completed
+    model_round: int = 0  # the round that made the model: earlier, after a divergence
+    scale: float | None = None  # λ for the next round
+    symbols: int = 0  # in one burst; none for a scheme with no air
+    elapsed_s: float = 0.0  # from the first round's end to the last one's, less any downtime
+    first_loss: float | None = None
+    loss: float | None = None
+    loss_sum: float = 0.0
+    accuracy: float | None = None
+    accuracy_sum: float = 0.0
+    scored_round: int = -1
+    scored_count: int = 0
+    rejected_rounds: int = 0
+    last_rejection: str = ""
+
+
+# One row a device, by slot. Every burst sent counts, whatever became of its round.
+TALLY = np.dtype(
+    [
+        ("bursts", "<i8"),
+        ("rounds", "<i8"),  # completed rounds that it was part of
+        ("missed", "<i8"),
+        ("budget_mw", "<f8"),
+        ("power_sum_mw", "<f8"),
+        ("peak_mw", "<f8"),
+        ("queue", "<f8"),
+    ]
+)
+
+# One row for each device whose burst was part of a round. `power` is in budgets.
+PART = np.dtype([("slot", "<u4"), ("power", "<f4"), ("queue", "<f4")])
+
+
+class Round(NamedTuple):
+    round: int
+    elapsed_s: float
+    loss: float
+    scale: float
+    arrived_weight: float
+    devices: int
+    mean_power_dbm: float | None
+    max_queue: float
+    parts: Array  # of PART
+    accuracy: float | None = None

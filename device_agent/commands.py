@@ -1,0 +1,55 @@
+"""`omuaa agent`."""
+
+from pathlib import Path
+
+import click
+
+from omuaa.errors import OmuaaError
+from omuaa.options import broker_option, config_options, configure
+
+
+@click.command()
+@config_options
+@broker_option
+@click.option("--id", "device", help="This device's name in the fleet.")
+@click.option("--data", metavar="PATH", help="This device's own data.")
+@click.option("--label", metavar="COLUMN", help="The column of a CSV file to predict.")
+@click.option(
+    "--shard",
+    type=click.IntRange(min=0),
+    metavar="K",
+    help="Be the simulator's device K: take its id and its share of the data.",
+)
+def agent(
+    config: Path | None,
+    assignments: tuple[str, ...],
+    broker: str | None,
+    device: str | None,
+    data: str | None,
+    label: str | None,
+    shard: int | None,
+) -> None:
+    """Run one device: train on its data, and transmit."""
+    from device_agent.service import build_host
+    from omuaa.config.data import SAMPLE
+    from omuaa.config.whole import numbered_device
+    from omuaa.data.partition import partition
+    from omuaa.data.sources import open_training_data
+
+    options = {"broker.url": broker, "agent.id": device, "agent.data": data, "label": label}
+    settings = configure(config, assignments, **options)
+    device, path = settings.agent.id, settings.agent.data
+    if shard is not None:
+        if shard >= settings.fleet.devices:
+            raise OmuaaError(f"--shard must be below fleet.devices, {settings.fleet.devices}.")
+        device, path = device or numbered_device(shard), path or settings.data.path or SAMPLE
+    if device is None or path is None:
+        raise OmuaaError(
+            "An agent needs a name and data. Give --id NAME and --data PATH, or --shard K."
+        )
+    dataset = open_training_data(path, settings.data)
+    if shard is not None:
+        dataset = dataset.subset(partition(dataset, settings)[shard])
+    host = build_host(settings, device, dataset)
+    host.stop_on_signals()
+    host.run()

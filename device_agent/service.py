@@ -1,0 +1,18 @@
+"""Puts an agent together from its config."""
+
+import os
+
+from device_agent.agent import Agent
+from device_agent.channel_uplink import ChannelUplink
+from omuaa.config import Config
+from omuaa.data.dataset import Dataset
+from omuaa.protocol.host import Host
+from omuaa.protocol.membership import Goodbye
+from omuaa.protocol.node import Node
+
+
+def build_host(config: Config, device: str, dataset: Dataset) -> Host:
+    agent = Agent(device, os.urandom(8).hex(), dataset, config.agent)
+    nodes: list[Node] = [agent, ChannelUplink(device)]
+    will = Goodbye(device=device, boot=agent.boot)
+    return Host(config.broker, f"agent/{device}", nodes, device=device, will=will)

@@ -1,0 +1,3 @@
+from omuaa.cli import main
+
+main()

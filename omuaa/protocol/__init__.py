@@ -1,0 +1,1 @@
+"""How the roles talk: messages, their bytes, and the MQTT shell around the state machines."""

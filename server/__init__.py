@@ -1,0 +1,1 @@
+"""The edge server: round coordinator, REST API, dashboard and provisioning."""

@@ -1,0 +1,39 @@
+"""`omuaa server`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from omuaa.options import broker_option, config_options, configure, output_options, run_options
+
+
+@click.command()
+@config_options
+@broker_option
+@click.option("--host", help="The address to serve HTTP on.  [default: 127.0.0.1]")
+@click.option("--port", type=int, help="The HTTP port.  [default: 8080]")
+@run_options
+@output_options
+@click.option("--exit-when-done", is_flag=True, help="Print the summary and exit as the run ends.")
+def server(
+    config: Path | None,
+    assignments: tuple[str, ...],
+    broker: str | None,
+    host: str | None,
+    port: int | None,
+    out: Path | None,
+    as_json: bool,
+    exit_when_done: bool,
+    **options: Any,
+) -> None:
+    """Run the edge server. It resumes the run in its folder, if there is one."""
+    from omuaa.training.summary import print_and_exit, summarize
+    from server.service import serve
+
+    options |= {"broker.url": broker, "server.host": host, "server.port": port}
+    settings = configure(config, assignments, **options)
+    folder = out or Path(settings.server.runs, settings.run.name)
+    run = serve(settings, folder, exit_when_done=exit_when_done)
+    if exit_when_done or as_json:
+        print_and_exit(summarize(run), as_json=as_json)

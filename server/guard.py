@@ -1,0 +1,90 @@
+"""Keeps a faulty device from wrecking the model, and finds out which one it is.
+
+It catches broken hardware and software. A device that lies within reason is not caught.
+"""
+
+import math
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.schemes import Reports
+from omuaa.training.run import Run
+from server.roster import Member
+
+_ABSURD = 1e4  # times the fleet's median: far beyond what unequal data explains
+_STEP_HEADROOM = 10
+_MEMORY = 0.99  # a round; the largest recent update fades, so that the bound tightens
+_BENCH_S = 60.0
+
+
+def _median(values: Array) -> float:
+    """The lower one, so that one device out of two cannot set it."""
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
+class Guard:
+    def __init__(self) -> None:
+        self._update_rms = 0.0
+        self._rejections_in_a_row = 0
+        # The search: the fault is among the suspects, and the cleared have shown that they work.
+        self._suspects: list[Member] = []
+        self._cleared: list[Member] = []
+
+    def absurd_reporters(self, run: Run, reports: Reports) -> Array:
+        """A mask of the reports that no working device would make."""
+        loss = max(_median(reports.loss), run.progress.first_loss or 0.0, 1.0)
+        update_rms = max(_median(reports.update_rms), self._update_rms, 1e-12)
+        ceiling = 10 ** (min(run.config.power.ceiling_db, 600) / 10)
+        absurd: Array = (
+            (reports.loss > _ABSURD * loss)
+            | (reports.update_rms > _ABSURD * update_rms)
+            | (reports.power > 1.01 * ceiling)
+        )
+        return absurd
+
+    def sum_fault(
+        self, run: Run, params: Array, reports: Reports, noise: float, weight: float
+    ) -> str:
+        """Why this next model cannot have come from the updates that were reported, if so."""
+        self._update_rms = max(_MEMORY * self._update_rms, float(reports.update_rms.max()))
+        if weight > 1.5:
+            return f"the arrived weight is {weight:.3g}, and all the weights add up to 1"
+        root_size = math.sqrt(len(params))
+        noise_rms = (run.progress.scale or 0.0) * math.sqrt(noise) / max(min(weight, 1.0), 1e-9)
+        bound = _STEP_HEADROOM * (self._update_rms + noise_rms)
+        if run.scheme.sends_model:  # fades and shrinking move it by a part of its own size
+            bound += float(np.linalg.norm(run.params)) / root_size
+        with np.errstate(all="ignore"):
+            step = float(np.linalg.norm(params - run.params)) / root_size
+        if step <= bound:
+            return ""
+        return f"the sum would move the model by {step:.3g} a parameter, where {bound:.3g} is sound"
+
+    def narrow(self, available: list[Member]) -> list[Member]:
+        """While there is a search, rounds are played by the cleared and half of the suspects."""
+        self._suspects = [member for member in self._suspects if member in available]
+        if not self._suspects:
+            return available
+        chosen = {*self._cleared, *self._suspects[: -(-len(self._suspects) // 2)]}
+        return [member for member in available if member in chosen]
+
+    def accepted(self, members: list[Member]) -> None:
+        self._rejections_in_a_row = 0
+        if self._suspects:
+            self._cleared = members
+            self._suspects = [member for member in self._suspects if member not in members]
+
+    def rejected(self, members: list[Member], now: float) -> None:
+        """The air hides who sent what, so a fault that lasts is found by halving the fleet."""
+        self._rejections_in_a_row += 1
+        if self._suspects:
+            self._suspects = [member for member in self._suspects if member in members]
+        elif self._rejections_in_a_row > 1:
+            self._suspects, self._cleared = list(members), []
+        if len(self._suspects) == 1:
+            bench(self._suspects.pop(), "Its bursts spoil the sum. Check its radio.", now)
+
+
+def bench(member: Member, fault: str, now: float) -> None:
+    member.fault, member.benched_until = fault, now + _BENCH_S

@@ -1,0 +1,64 @@
+"""Puts the edge server together from its config, and runs it."""
+
+import time
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+from omuaa.config import Config
+from omuaa.data.sources import open_test_data
+from omuaa.errors import OmuaaError
+from omuaa.protocol.endpoint import Endpoint
+from omuaa.protocol.host import Host
+from omuaa.protocol.node import Node, Stopping, log
+from omuaa.schemes import build_scheme
+from omuaa.store.folder import RunFolder
+from omuaa.training.run import Run
+from omuaa.training.setup import Materials
+from server.api import create_app
+from server.channel_receiver import ChannelReceiver
+from server.coordinator import Coordinator
+from server.keeper import Keeper
+from server.resuming import resume_or_start
+from server.view import look_at
+from server.web import listen, serving
+
+
+def serve(config: Config, path: Path, *, exit_when_done: bool) -> Run:
+    """Until a signal comes, or the run ends and `exit_when_done` is set."""
+    if build_scheme(config.scheme_name, config.scheme).clairvoyant:
+        raise OmuaaError(
+            f"{config.scheme_name} needs every device's channel and model in advance, so only "
+            "`omuaa simulate` runs it. Use omuaa, omuaa-delta or error-free."
+        )
+    Endpoint.of(config.broker)
+    materials = Materials(config, open_test_data(config.data))
+    with ExitStack() as stack:
+        listener = stack.enter_context(listen(config.server))
+        folder = stack.enter_context(closing(RunFolder(path, resume=True)))
+        run = resume_or_start(materials, folder.database)
+        coordinator = Coordinator(run, materials, time.monotonic())
+        # Saved before any message goes out, so that no attempt number is ever used twice.
+        folder.database.save_setup(run, materials.model_file)
+        folder.write_config(run)
+        view = look_at(coordinator, materials.model_file, None)
+
+        def on_saved() -> None:
+            nonlocal view
+            view = look_at(coordinator, materials.model_file, view)
+            if exit_when_done and run.ended:
+                host.post(Stopping())
+
+        keeper = Keeper(coordinator, materials, folder, on_saved)
+        nodes: list[Node] = [coordinator, keeper, ChannelReceiver()]
+        host = Host(config.broker, "server", nodes)
+        host.stop_on_signals()
+        address = stack.enter_context(serving(create_app(lambda: view, path), listener))
+        log.info("Serving the run in %s at %s", path, address)
+        try:
+            host.run()
+        except Exception as error:
+            if not run.ended:
+                run.set_state("failed", str(error) or repr(error))
+                folder.database.save(run)
+            raise
+    return run

@@ -1,0 +1,121 @@
+"""`simulate`: a whole run in this process, with no broker."""
+
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+from threadpoolctl import threadpool_limits
+
+from omuaa.arrays import Array
+from omuaa.config import Config, ConfigSource, load_config
+from omuaa.config.data import SAMPLE
+from omuaa.data.dataset import Dataset
+from omuaa.data.sources import open_test_data, open_training_data
+from omuaa.store.database import RunDatabase
+from omuaa.store.folder import RunFolder, require_unused
+from omuaa.training.evaluator import Evaluator
+from omuaa.training.progress import Progress, Round
+from omuaa.training.run import Run
+from omuaa.training.setup import Materials
+from omuaa.training.summary import Summary, summarize
+from simulator.engine import Engine
+
+_SAVE_EVERY_S = 0.5
+
+
+class Result(Summary, frozen=True, kw_only=True):
+    """The figures that `--json` prints, and what lies behind them."""
+
+    config: Config
+    params: Array
+    history: list[Round]
+
+    @property
+    def summary(self) -> Summary:
+        return Summary(**{name: getattr(self, name) for name in Summary.__struct_fields__})
+
+    def __repr__(self) -> str:
+        return f"<{self.scheme} {self.state}: {self.rounds} rounds, accuracy {self.accuracy}>"
+
+
+def with_default_data(config: Config) -> Config:
+    """The shipped digits, unless the config names other data."""
+    return config if config.data.path else load_config(config, {"data": SAMPLE})
+
+
+def simulate(
+    config: ConfigSource = None,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    train: Dataset | None = None,
+    test: Dataset | None = None,
+    on_round: Callable[[Progress], bool | None] | None = None,
+    **options: Any,
+) -> Result:
+    """Trains a fleet in this process.
+
+    `config` is a TOML file, a dict of its sections, or a Config. `options` are those of the
+    command (`rounds=50`), and `overrides` sets any dotted key. `train` and `test` take the place
+    of data on disk. `on_round` is called after each round, and stops the run by returning True.
+    A run that diverges is returned too, with that as its `state`.
+
+    >>> simulate(rounds=50, scheme="omuaa-delta", overrides={"channel.dropout": 0.1}).state
+    'finished'
+    """
+    config = load_config(load_config(config, options), overrides)
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        require_unused(folder)
+    run = Run.new(config if train else with_default_data(config))
+    if train is None:
+        train = open_training_data(run.config.data.path or SAMPLE, run.config.data)
+        test = test or open_test_data(run.config.data)
+    materials = Materials(run.config, test)
+    engine = Engine(run, materials, train)
+
+    with ExitStack() as stack:
+        stack.enter_context(threadpool_limits(1, "blas"))
+        files = folder and stack.enter_context(closing(RunFolder(folder, resume=False)))
+        database = files.database if files else RunDatabase.for_writing(None)
+        stack.callback(database.close)
+        database.save_setup(run, materials.model_file)
+        evaluator = stack.enter_context(closing(Evaluator(engine.scorer)))
+        try:
+            _train(run, engine, evaluator, database, on_round)
+        except BaseException as error:
+            run.set_state("failed", repr(error))
+            raise
+        finally:
+            database.save(run)
+            if files:
+                files.export(run)
+        history = list(database.rounds())
+    summary = structs.asdict(summarize(run))
+    return Result(**summary, config=run.config, params=run.params, history=history)
+
+
+def _train(
+    run: Run,
+    engine: Engine,
+    evaluator: Evaluator,
+    database: RunDatabase,
+    on_round: Callable[[Progress], bool | None] | None,
+) -> None:
+    run.set_state("running")
+    save_at = time.monotonic() + _SAVE_EVERY_S
+    while not run.ended:
+        if not engine.play_round():
+            run.set_state("diverged", run.fall_back())
+        elif run.has_all_rounds:
+            run.set_state("finished")
+        if on_round and on_round(run.progress) and not run.ended:
+            run.set_state("stopped", "It was stopped early.")
+        evaluator.serve(run)
+        if time.monotonic() >= save_at:
+            database.save(run)
+            save_at = time.monotonic() + _SAVE_EVERY_S

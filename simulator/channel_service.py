@@ -1,0 +1,136 @@
+"""The emulated air as a service: it gives out estimates, and adds the bursts. It does no I/O."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.errors import OmuaaError
+from omuaa.protocol.air import AIR_HEARTBEAT_S, AirStatus, Burst, Close, Estimate, Open, Sum
+from omuaa.protocol.membership import MAX_TEXT, RollCall
+from omuaa.protocol.node import Connected, Dropped, Node, Stopping, log
+from omuaa.protocol.wire import BadMessageError, Message, expect
+from simulator.air import Air, Links
+
+_MAX_GAINS = 2**29  # in one round, over all devices: 4 GiB
+_NOTHING = np.zeros(0, np.complex64)
+
+
+def departure(boot: str) -> AirStatus:
+    return AirStatus(boot=boot, ok=False, reason="The channel service has stopped.")
+
+
+class ChannelService(Node):
+    hears = (Burst, Open, Close, RollCall)
+    takes = (Connected, Dropped, Stopping)
+
+    def __init__(self, boot: str) -> None:
+        self._boot, self._dropped, self._trouble = boot, 0, ""
+        self._last: Open | None = None
+        self._links: dict[int, Links] = {}  # by round, in the present streak
+        self._places: dict[str, int] = {}
+        self._bursts: dict[int, Burst] | None = None  # by place, while an attempt is open
+
+    def handle(self, message: Message, now: float) -> Sequence[Message]:
+        match message:
+            case Burst():
+                return self._collect(message)
+            case Open():
+                return self._open(message, now)
+            case Close():
+                return self._add() if self._is_open(message) else ()
+            case Connected() | RollCall():
+                self._last, self._bursts, self._trouble = None, None, ""
+                return self.tick(now)
+            case Dropped():
+                self._dropped += 1
+            case Stopping():
+                return [departure(self._boot)]
+        return ()
+
+    def tick(self, now: float) -> Sequence[Message]:
+        self.wake_at = now + AIR_HEARTBEAT_S
+        trouble, dropped = self._trouble[:MAX_TEXT], self._dropped
+        return [
+            AirStatus(boot=self._boot, ok=not trouble, reason=trouble, dropped_messages=dropped)
+        ]
+
+    def _is_open(self, message: Burst | Close) -> bool:
+        last = self._last
+        return (
+            last is not None
+            and self._bursts is not None
+            and (message.run, message.attempt) == (last.run, last.attempt)
+        )
+
+    def _open(self, opened: Open, now: float) -> Sequence[Message]:
+        last, setup = self._last, opened.setup
+        if last and last.run == opened.run and opened.attempt <= last.attempt:
+            return ()
+        gains = len(opened.devices) * setup.frames * setup.channel.subchannels
+        if len(opened.distances_m) != len(set(opened.devices)) or gains > _MAX_GAINS:
+            raise BadMessageError("its devices do not match their distances, or are too many")
+        if last is None or (last.run, last.setup) != (opened.run, setup):
+            try:
+                self._air = Air(setup.channel, setup.seed, setup.frames, exact=setup.exact_size > 0)
+            except OmuaaError as error:
+                log.error("Cannot emulate the run's channel: %s", error)
+                self._trouble = str(error)
+                return self.tick(now)
+            last = None
+        if last is None or last.streak != opened.streak:
+            self._sites = self._air.sites(opened.devices, np.array(opened.distances_m))
+            self._places = {device: place for place, device in enumerate(opened.devices)}
+            self._links = {}
+        self._last, self._bursts = opened, {}
+        self._links.pop(opened.round - 1, None)
+        estimates = [] if opened.round in self._links else self._estimate(opened, opened.round)
+        if opened.probe:
+            return [*estimates, *self._add()]
+        return estimates + self._estimate(opened, opened.round + 1)
+
+    def _estimate(self, opened: Open, round: int) -> list[Message]:
+        links = self._links[round] = self._air.links(self._sites, round)
+        if links.estimated is None:
+            return []
+        return [
+            Estimate(device=device, run=opened.run, streak=opened.streak, round=round, gains=gains)
+            for device, gains in zip(opened.devices, links.estimated, strict=True)
+        ]
+
+    def _collect(self, burst: Burst) -> Sequence[Message]:
+        if not self._is_open(burst) or burst.device not in self._places:
+            return ()
+        assert self._last is not None
+        assert self._bursts is not None
+        setup = self._last.setup
+        dtype = np.float32 if setup.exact_size else np.complex64
+        size = setup.exact_size or setup.frames * setup.channel.subchannels
+        expect(burst.symbols, dtype, size, f"the burst of {burst.device}")
+        self._bursts.setdefault(self._places[burst.device], burst)
+        return self._add() if len(self._bursts) == len(self._places) else ()
+
+    @np.errstate(all="ignore")
+    def _add(self) -> Sequence[Message]:
+        """Adds in the order of the devices, not of their arrival, so the sum is repeatable."""
+        opened, bursts, self._bursts = self._last, self._bursts or {}, None
+        assert opened is not None
+        links = self._links[opened.round]
+        places = [place for place in sorted(bursts) if links.arrives[place]]
+        values: Array = _NOTHING
+        if places:
+            frames = 1 if opened.setup.exact_size else opened.setup.frames
+            symbols = (bursts[place].symbols.reshape(frames, -1) for place in places)
+            values = self._air.add_noise(links.superpose(places, symbols), opened.round)
+        finite = np.isfinite(values.view(np.float32)).all()
+        total = Sum(
+            run=opened.run,
+            round=opened.round,
+            attempt=opened.attempt,
+            values=values if finite else _NOTHING,
+            weight=sum((bursts[place].weight for place in places), 0.0),
+            noise=self._air.noise,
+            heard=tuple(opened.devices[place] for place in places),
+            spoiled="" if finite else "the sum overflowed",
+        )
+        return [total]

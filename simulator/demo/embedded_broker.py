@@ -1,0 +1,21 @@
+"""amqtt on a loopback port. It is fit for the demo only: a real fleet uses Mosquitto."""
+
+import asyncio
+import logging
+import sys
+
+from amqtt.broker import Broker
+
+
+async def serve(port: int) -> None:
+    config = {
+        "listeners": {"default": {"type": "tcp", "bind": f"127.0.0.1:{port}"}},
+        "plugins": {"amqtt.plugins.authentication.AnonymousAuthPlugin": {"allow_anonymous": True}},
+    }
+    await Broker(config).start()
+    await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    logging.basicConfig(level=logging.ERROR)
+    asyncio.run(serve(int(sys.argv[1])))

@@ -1,0 +1,65 @@
+"""Starts every process of a local fleet."""
+
+import math
+import secrets
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import structs
+
+from omuaa.config import Config, dump_config, load_config
+from omuaa.config.data import SAMPLE
+from omuaa.config.roles import AgentSettings, BrokerSettings, ServerSettings
+from omuaa.data.partition import partition
+from omuaa.data.sources import open_test_data, open_training_data, write_shard
+from omuaa.errors import OmuaaError
+from omuaa.training.run import Run
+from omuaa.training.setup import Materials
+from simulator.demo.brokers import free_port, require_reachable, start_broker
+from simulator.demo.children import Child, Children, omuaa_command
+from simulator.engine import Engine
+
+MAX_AGENTS = 256
+
+
+class Fleet(NamedTuple):
+    server: Child
+    folder: Path
+    address: str
+
+
+def launch(config: Config, children: Children, broker: str, port: int, out: Path | None) -> Fleet:
+    if config.fleet.devices > MAX_AGENTS:
+        raise OmuaaError(
+            f"The demo runs a process for each device, {MAX_AGENTS} at most. "
+            "Use `omuaa simulate` for a larger fleet."
+        )
+    port, own_broker = free_port(port), broker in ("embedded", "mosquitto")
+    local = {
+        "fleet.join_wait_s": math.inf,
+        # Demos that share a broker must not hear each other.
+        "broker.fleet": f"demo-{secrets.token_hex(4)}",
+        "broker.url": start_broker(broker, children) if own_broker else broker,
+    }
+    # The config may be a real fleet's, whose addresses and certificates are not the demo's.
+    config = structs.replace(
+        config,
+        server=ServerSettings(port=port),
+        agent=AgentSettings(allow_schemes=(config.scheme_name,)),
+        broker=BrokerSettings() if own_broker else config.broker,
+    )
+    config = load_config(config, local)
+    dataset = open_training_data(config.data.path or SAMPLE, config.data)
+    # Whatever the twin refuses, the fleet would too, and later.
+    Engine(Run.new(config), Materials(config, open_test_data(config.data)), dataset)
+    require_reachable(config.broker, 30 if own_broker else 0)
+
+    file, folder = children.scratch / "config.toml", out or children.scratch / "run"
+    file.write_text(dump_config(config), encoding="utf-8")
+    server = children.start("server", omuaa_command("server", file, "--out", folder.absolute()))
+    children.start("channel", omuaa_command("channel", file))
+    for device, rows in zip(config.device_ids(), partition(dataset, config), strict=True):
+        shard = write_shard(dataset.subset(rows), children.scratch / device)
+        command = omuaa_command("agent", file, "--id", device, "--data", shard)
+        children.start(f"agent {device}", command)
+    return Fleet(server, folder, f"http://127.0.0.1:{port}")

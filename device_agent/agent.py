@@ -9,7 +9,7 @@ from omuaa import __version__
 from omuaa.config.roles import AgentSettings
 from omuaa.data.dataset import Dataset
 from omuaa.errors import OmuaaError
-from omuaa.protocol.air import Estimate, Sent
+from omuaa.protocol.air import AirStatus, Estimate, Sent
 from omuaa.protocol.membership import (
     HEARTBEAT_S,
     MAX_TEXT,
@@ -30,14 +30,14 @@ _JOIN_RETRY_S = 1.0
 
 class Agent(Node):
     hears = (Announce, ScoreRequest, Welcome, Refusal, RollCall)
-    takes = (Estimate, Sent, Connected, Dropped, Stopping)
+    takes = (Estimate, Sent, AirStatus, Connected, Dropped, Stopping)
 
     def __init__(self, device: str, boot: str, dataset: Dataset, settings: AgentSettings) -> None:
         self.device, self.boot, self.dataset = device, boot, dataset
         self.worker: Worker | None = None
         # The run and the ledger that it was left with before this process began.
         self.inherited: tuple[str, Ledger] = "", Ledger.empty(1)
-        self.health, self.air_trouble = Health(), ""
+        self.health, self._air_trouble = Health(), ""
         self._settings, self._profile = settings, dataset.profile()
         self._model_hash, self._model_file = "", b""
         self._error, self._refusal, self._failed_terms, self._dropped = "", "", "", 0
@@ -61,6 +61,11 @@ class Agent(Node):
                 if reason != self._refusal:
                     log.warning("The server refuses %s: %s", self.device, reason)
                 self._refusal = reason
+            case AirStatus():
+                trouble = "" if message.ok else message.reason or "Its radio is not ready."
+                if trouble != self._air_trouble:
+                    self._air_trouble = trouble
+                    return self.tick(now)
             case Dropped():
                 self._dropped += 1
             case Stopping():
@@ -77,7 +82,7 @@ class Agent(Node):
             profile=self._profile,
             terms=self.worker.welcome.terms if self.worker else "",
             model_hash=self._model_hash,
-            error=(self._error or self.air_trouble)[:MAX_TEXT],
+            error=(self._error or self._air_trouble)[:MAX_TEXT],
             skipped_rows=self.dataset.skipped,
             dropped_messages=self._dropped,
             health=self.health,

@@ -4,6 +4,8 @@ import os
 
 from device_agent.agent import Agent
 from device_agent.channel_uplink import ChannelUplink
+from device_agent.housekeeping import Housekeeping
+from device_agent.state_file import StateFile
 from omuaa.config import Config
 from omuaa.data.dataset import Dataset
 from omuaa.protocol.host import Host
@@ -13,6 +15,7 @@ from omuaa.protocol.node import Node
 
 def build_host(config: Config, device: str, dataset: Dataset) -> Host:
     agent = Agent(device, os.urandom(8).hex(), dataset, config.agent)
-    nodes: list[Node] = [agent, ChannelUplink(device)]
+    housekeeping = Housekeeping(agent, StateFile.of(config, device))
+    nodes: list[Node] = [agent, housekeeping, ChannelUplink(device)]
     will = Goodbye(device=device, boot=agent.boot)
     return Host(config.broker, f"agent/{device}", nodes, device=device, will=will)

@@ -14,8 +14,8 @@ from omuaa.schemes import build_scheme
 from omuaa.store.folder import RunFolder
 from omuaa.training.run import Run
 from omuaa.training.setup import Materials
+from server.air_end import build_air_end
 from server.api import create_app
-from server.channel_receiver import ChannelReceiver
 from server.coordinator import Coordinator
 from server.keeper import Keeper
 from server.resuming import resume_or_start
@@ -49,7 +49,7 @@ def serve(config: Config, path: Path, *, exit_when_done: bool) -> Run:
                 host.post(Stopping())
 
         keeper = Keeper(coordinator, materials, folder, on_saved)
-        nodes: list[Node] = [coordinator, keeper, ChannelReceiver()]
+        nodes: list[Node] = [coordinator, keeper, build_air_end(config)]
         host = Host(config.broker, "server", nodes)
         host.stop_on_signals()
         address = stack.enter_context(serving(create_app(lambda: view, path), listener))

@@ -10,6 +10,7 @@ from omuaa.errors import OmuaaError
 from omuaa.protocol import wire
 from omuaa.protocol.mqtt import MqttLink
 from omuaa.protocol.node import Connected, Disconnected, Node, Stopping, Switchboard, log
+from omuaa.protocol.watchdog import Watchdog
 from omuaa.protocol.wire import BadMessageError, Message
 
 
@@ -26,7 +27,7 @@ class Host:
         will: Message | None = None,
     ) -> None:
         self._settings, self._name = settings, name
-        self._board = Switchboard(nodes, self._publish, time.monotonic)
+        self._board = Switchboard([Watchdog(), *nodes], self._publish, time.monotonic)
         kinds = self._board.listeners
         self._kinds = {(str(kind.lane), kind.__name__.lower()): kind for kind in kinds}
         self._link = MqttLink(

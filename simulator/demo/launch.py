@@ -45,7 +45,7 @@ def launch(config: Config, children: Children, broker: str, port: int, out: Path
     config = structs.replace(
         config,
         server=ServerSettings(port=port),
-        agent=AgentSettings(allow_schemes=(config.scheme_name,)),
+        agent=AgentSettings(state_dir=str(children.scratch), allow_schemes=(config.scheme_name,)),
         broker=BrokerSettings() if own_broker else config.broker,
     )
     config = load_config(config, local)

@@ -9,6 +9,7 @@ from msgspec import inspect, structs
 from omuaa.config.checking import check_table, convert
 from omuaa.errors import OmuaaError, unknown
 from omuaa.schemes.base import Local, Reports, Scheme, Transmission
+from omuaa.schemes.baselines import Ota, RegularisedOta, Truncated
 from omuaa.schemes.delta import OmuaaDelta
 from omuaa.schemes.error_free import ErrorFree
 from omuaa.schemes.layout import Layout
@@ -20,6 +21,9 @@ SCHEMES: dict[str, type[Scheme]] = {
     "omuaa": Omuaa,
     "omuaa-delta": OmuaaDelta,
     "error-free": ErrorFree,
+    "ota": Ota,
+    "r-ota": RegularisedOta,
+    "truncated": Truncated,
 }
 
 

@@ -12,15 +12,21 @@ from simulator.channels.base import Drift
 _DEFAULT_CORRELATION = 0.99
 
 
+def tap_profile(settings: ChannelSettings) -> tuple[Array, Array]:
+    """Each tap's delay in seconds, and its share of the scattered power."""
+    steps = np.arange(settings.taps)
+    power = np.exp(-4 * steps / settings.taps)
+    power /= power.sum()
+    spread_steps = math.sqrt(power @ steps**2 - (power @ steps) ** 2) or 1.0
+    delay_s = steps * settings.delay_spread_s / spread_steps
+    return delay_s, power
+
+
 class Multipath:
     """Taps with an exponential power profile, and a line of sight `rician_k` times as strong."""
 
     def __init__(self, settings: ChannelSettings) -> None:
-        steps = np.arange(settings.taps)
-        power = np.exp(-4 * steps / settings.taps)
-        power /= power.sum()
-        spread_steps = math.sqrt(power @ steps**2 - (power @ steps) ** 2) or 1.0
-        delay_s = steps * settings.delay_spread_s / spread_steps
+        delay_s, power = tap_profile(settings)
         tone_hz = np.arange(settings.subchannels) * settings.spacing_hz
         amplitude = np.sqrt(power / (settings.rician_k + 1))[:, None]
         response = amplitude * np.exp(-2j * np.pi * np.outer(delay_s, tone_hz))

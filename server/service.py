@@ -20,7 +20,7 @@ from server.coordinator import Coordinator
 from server.keeper import Keeper
 from server.resuming import resume_or_start
 from server.view import look_at
-from server.web import listen, serving
+from server.web import Web
 
 
 def serve(config: Config, path: Path, *, exit_when_done: bool) -> Run:
@@ -33,7 +33,7 @@ def serve(config: Config, path: Path, *, exit_when_done: bool) -> Run:
     Endpoint.of(config.broker)
     materials = Materials(config, open_test_data(config.data))
     with ExitStack() as stack:
-        listener = stack.enter_context(listen(config.server))
+        web = stack.enter_context(closing(Web(config.server)))
         folder = stack.enter_context(closing(RunFolder(path, resume=True)))
         run = resume_or_start(materials, folder.database)
         coordinator = Coordinator(run, materials, time.monotonic())
@@ -52,8 +52,8 @@ def serve(config: Config, path: Path, *, exit_when_done: bool) -> Run:
         nodes: list[Node] = [coordinator, keeper, build_air_end(config)]
         host = Host(config.broker, "server", nodes)
         host.stop_on_signals()
-        address = stack.enter_context(serving(create_app(lambda: view, path), listener))
-        log.info("Serving the run in %s at %s", path, address)
+        stack.enter_context(web.serving(create_app(lambda: view, path)))
+        log.info("Serving the run in %s at %s", path, web.address)
         try:
             host.run()
         except Exception as error:

@@ -1,0 +1,51 @@
+"""The flat parameter vector of a built-in network, seen as one kernel and one bias a layer."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.randomness import generator
+
+
+class Layers:
+    """Each kernel is (inputs, outputs) and is followed by its bias, which is Keras's order too."""
+
+    def __init__(self, kernels: Sequence[tuple[int, int]]) -> None:
+        self._kernels = kernels
+        self.size = sum((rows + 1) * columns for rows, columns in kernels)
+
+    def views(self, vector: Array) -> list[tuple[Array, Array]]:
+        """Writable (..., inputs, outputs) and (..., 1, outputs) views of a (..., size) array."""
+        layers, start = [], 0
+        for rows, columns in self._kernels:
+            end = start + (rows + 1) * columns
+            block = vector[..., start:end].reshape(*vector.shape[:-1], rows + 1, columns)
+            layers.append((block[..., :-1, :], block[..., -1:, :]))
+            start = end
+        return layers
+
+    def initial(self, seed: int) -> Array:
+        """Glorot-uniform kernels and zero biases."""
+        random = generator(seed, "initial weights")
+        params = np.zeros(self.size, np.float32)
+        for kernel, _ in self.views(params):
+            limit = math.sqrt(6 / sum(kernel.shape))
+            kernel[...] = random.uniform(-limit, limit, kernel.shape)
+        return params
+
+
+def default_rate(digits_rate: float, shape: tuple[int, ...], outputs: int) -> float:
+    """A learning rate for any input, from the one that suits 28×28 digits.
+
+    The loss's curvature grows with a sample's squared norm. Photographs are brighter than digits
+    as well as larger, standardised columns are denser still, and squared error has no bound on
+    its slope.
+    """
+    values = math.prod(shape)
+    rate: float = digits_rate * min(1, 28 * 28 / values) ** 1.5
+    if outputs == 1:
+        return min(rate / 3, 2 / values)
+    is_image = len(shape) > 1 and min(shape[:2]) >= 16
+    return rate if is_image else min(rate, 20 / values)

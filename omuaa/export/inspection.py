@@ -1,0 +1,139 @@
+"""Loads a Keras model, and refuses by name what a fleet could not train correctly."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from omuaa.errors import OmuaaError
+
+MAX_UNROLLED_STEPS = 128
+
+
+def load(path: Path) -> keras.Model:
+    try:
+        # Safe mode, the default, runs no code from the file.
+        return keras.saving.load_model(path)
+    except Exception as error:  # Keras passes on whatever its readers and layers raise
+        cause = str(error).strip().split("\n")[0][:300]
+        raise OmuaaError(
+            f"Keras cannot load {path}: {cause} Save the model with `model.save('model.keras')` "
+            "in Keras 3. If it has Lambda or custom layers, call "
+            "`omuaa.export.training.export(model)` from the script that builds it."
+        ) from error
+
+
+def layers(model: keras.Layer) -> Iterator[keras.Layer]:
+    """Every layer, those of nested models and wrappers included."""
+    yield from model._flatten_layers(include_self=False)  # Keras has no public way into wrappers
+
+
+def refusal(layer: keras.Layer, reason: str) -> OmuaaError:
+    return OmuaaError(f"Layer '{layer.name}' ({type(layer).__name__}) cannot be trained: {reason}.")
+
+
+def input_shape(model: keras.Model) -> tuple[int, ...]:
+    inputs, outputs = getattr(model, "inputs", None), getattr(model, "outputs", None)
+    if not inputs or not outputs or len(inputs) != 1 or len(outputs) != 1:
+        raise OmuaaError(
+            "The model must be Sequential or functional, with one `keras.Input` and one output."
+        )
+    shape = tuple(inputs[0].shape[1:])
+    if None in shape:
+        raise OmuaaError(f"The model's input has shape {shape}. Give `keras.Input` every size.")
+    if len(outputs[0].shape) != 2:
+        raise refusal(
+            model.layers[-1],
+            f"the model's output has shape {outputs[0].shape[1:]}, and must be one score a class "
+            "or one number. End with Flatten or global pooling, then Dense",
+        )
+    return shape
+
+
+def check_layers(model: keras.Model) -> None:
+    for layer in layers(model):
+        if reason := _fault(layer):
+            raise refusal(layer, reason)
+    if not model.trainable_variables:
+        raise OmuaaError("The model has no trainable weights. Set `trainable = True` on a layer.")
+
+
+def _fault(layer: keras.Layer) -> str | None:
+    if layer.dtype_policy.name != "float32" and not isinstance(layer, keras.layers.InputLayer):
+        return f"it computes in {layer.dtype_policy.name}. Build the model in float32"
+    if isinstance(layer, keras.layers.Embedding):
+        return "it takes whole numbers, and a run's inputs are scaled. One-hot encode the data"
+    if getattr(layer, "stateful", False):
+        return "it keeps state between batches. Set stateful=False"
+    if layer.activity_regularizer:
+        return "activity regularisers depend on the batch size. Use a kernel regulariser"
+    if isinstance(layer, keras.layers.RNN) and _steps(layer) > MAX_UNROLLED_STEPS:
+        return f"it has over {MAX_UNROLLED_STEPS} time steps. Shorten them with Conv1D or pooling"
+    if not any(layers(layer)):
+        if any(weight.constraint for weight in layer.trainable_weights):
+            return "a weight constraint cannot be applied to a sum made in the air. Remove it"
+        if not all(np.isfinite(weight.numpy()).all() for weight in layer.weights):
+            return "its weights hold NaN or infinity. Initialise it again"
+    return None
+
+
+def _steps(layer: keras.layers.RNN) -> int:
+    return int(layer.get_build_config().get("input_shape", (0, 0))[1])
+
+
+def scales_own_inputs(model: keras.Model) -> bool:
+    """Whether the model starts with a layer that expects raw values, such as pixels up to 255."""
+    passive = (keras.Model, keras.layers.InputLayer, keras.layers.Reshape, keras.layers.Flatten)
+    for layer in _in_order(model):
+        if isinstance(layer, keras.layers.Rescaling):
+            return bool(np.max(np.abs(layer.scale)) < 0.1)
+        if isinstance(layer, keras.layers.Normalization):
+            # ImageNet's statistics, which many models hold, are for pixels in 0..1.
+            return len(input_shape(model)) < 3 or bool(np.max(layer.mean) > 1)
+        if layer.weights and not isinstance(layer, passive):
+            break
+    return False
+
+
+def _in_order(model: keras.Model) -> Iterator[keras.Layer]:
+    for layer in model.layers:
+        yield from _in_order(layer) if isinstance(layer, keras.Model) else [layer]
+
+
+def owner(model: keras.Model, variable: keras.Variable) -> keras.Layer:
+    """The innermost layer that holds the variable."""
+    holders = [layer for layer in layers(model) if any(v is variable for v in layer.variables)]
+    return min(holders, key=lambda layer: len(layer.variables), default=model)
+
+
+def named_in(model: keras.Model, text: str) -> keras.Layer:
+    """The first layer that an op's name, or a converter's message about ops, mentions."""
+    places: list[tuple[int, int, int, keras.Layer]] = []
+    for layer in _in_order(model):
+        if found := re.search(rf"/{re.escape(layer.name)}(_\d+)?/", text):
+            places.append((found.start(), -len(layer.name), len(places), layer))
+    return min(places)[-1] if places else model
+
+
+def first_custom(model: keras.Model) -> keras.Layer:
+    """The first layer whose code is the user's own."""
+    for layer in _in_order(model):
+        if isinstance(layer, keras.layers.Lambda) or not type(layer).__module__.startswith(
+            "keras."
+        ):
+            return layer
+    return model
+
+
+def remarks(model: keras.Model) -> Iterator[str]:
+    """Where a fleet's training differs from `model.fit`."""
+    if any(
+        isinstance(layer, keras.layers.BatchNormalization) and layer.trainable
+        for layer in layers(model)
+    ):
+        yield "BatchNormalization trains its scale and shift, and keeps its stored statistics."
+    optimizer = getattr(model, "optimizer", None)
+    if optimizer and not isinstance(optimizer, keras.optimizers.SGD):
+        yield f"Devices take plain gradient steps, so {type(optimizer).__name__} is not used."

@@ -1,0 +1,138 @@
+"""A Keras model as pure functions of one flat parameter vector, traced to graphs."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from omuaa.arrays import Array
+from omuaa.export import inspection
+
+# Regression targets are standardised, so about half of them are negative and some are large.
+BOUNDED_OPS = {"Relu", "Relu6", "Tanh", "Softplus", "Softsign", "Exp", "Elu", "Selu"}
+
+
+class Traced:
+    """`gradient(params, inputs, targets, weights)` and `predict(params, inputs)`.
+
+    The loss is the built-in models': softmax cross-entropy, or half the squared error, here
+    summed with each sample's weight. The model's own regularisers are added to it.
+    """
+
+    def __init__(self, model: keras.Model, batch: int | None) -> None:
+        self._model = model
+        self.variables = list(model.trainable_variables)
+        trained = {id(variable) for variable in self.variables}
+        self._frozen = [(v, v.numpy()) for v in model.variables if id(v) not in trained]
+        self.sizes = [math.prod(variable.shape) for variable in self.variables]
+        self.specs = [
+            tf.TensorSpec([sum(self.sizes)], name="params"),
+            tf.TensorSpec([batch, *inspection.input_shape(model)], name="inputs"),
+            tf.TensorSpec([batch], name="targets"),
+            tf.TensorSpec([batch], name="weights"),
+        ]
+        with _for_export(model):
+            self.predict = trace(self._predict, self.specs[:2])
+        self.outputs: int = self.predict.outputs[0].shape[1]
+
+    @cached_property
+    def gradient(self) -> tf.types.experimental.ConcreteFunction:
+        with _for_export(self._model):
+            return trace(self._gradient, self.specs)
+
+    def initial(self) -> Array:
+        return np.concatenate([variable.numpy().ravel() for variable in self.variables])
+
+    def _split(self, params: tf.Tensor) -> list[tf.Tensor]:
+        parts = zip(tf.split(params, self.sizes), self.variables, strict=True)
+        return [tf.reshape(part, variable.shape) for part, variable in parts]
+
+    def _predict(self, params: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:
+        return self._call(self._split(params), inputs, training=False)[0]
+
+    def _gradient(
+        self, params: tf.Tensor, inputs: tf.Tensor, targets: tf.Tensor, weights: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        values = self._split(params)
+        with tf.GradientTape() as tape:
+            tape.watch(values)
+            outputs, penalties = self._call(values, inputs, training=True)
+            if outputs.shape[1] == 1:
+                losses = 0.5 * tf.square(outputs[:, 0] - targets)
+            else:
+                classes = np.arange(outputs.shape[1], dtype=np.float32)
+                chosen = tf.cast(targets[:, None] == classes, tf.float32)
+                losses = -tf.reduce_sum(chosen * tf.nn.log_softmax(outputs), axis=1)
+            loss = tf.reduce_sum(weights * sum(penalties, losses))
+        gradients = tape.gradient(loss, values, unconnected_gradients="zero")
+        return loss, tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], axis=0)
+
+    def _call(
+        self, values: list[tf.Tensor], inputs: tf.Tensor, training: bool
+    ) -> tuple[tf.Tensor, list[tf.Tensor]]:
+        frozen = [(variable, tf.constant(value)) for variable, value in self._frozen]
+        state = [*zip(self.variables, values, strict=True), *frozen]
+        with keras.StatelessScope(state, collect_losses=True) as scope:
+            outputs = tf.nest.flatten(self._model(inputs, training=training))[0]
+            penalties = self._model.losses
+        for variable, value in frozen:
+            if value.dtype.is_floating and scope.get_current_value(variable) is not value:
+                raise inspection.refusal(
+                    inspection.owner(self._model, variable),
+                    f"it updates '{variable.name}' outside the gradient. Remove it",
+                )
+        return self._scores(outputs), penalties
+
+    def _scores(self, outputs: tf.Tensor) -> tf.Tensor:
+        """Class scores from before any softmax or sigmoid, or the one value of a regression."""
+        while outputs.op.type == "Identity":
+            outputs = outputs.op.inputs[0]
+        last, single = outputs.op.type, outputs.shape[1] == 1
+        if single and (last == "Sigmoid" or _compiled_for_two_classes(self._model)):
+            score = outputs.op.inputs[0] if last == "Sigmoid" else outputs
+            return tf.pad(score, [[0, 0], [1, 0]])  # softmax(0, z) = (1 − σ(z), σ(z))
+        if last == "Softmax" and not single:
+            return outputs.op.inputs[0]
+        if last in {*BOUNDED_OPS, "Sigmoid", "Softmax"}:
+            raise inspection.refusal(
+                self._model.layers[-1],
+                f"the model ends in {last}. End with softmax or no activation for classes, one "
+                "sigmoid for two classes, or one unit with no activation for regression",
+            )
+        return outputs
+
+
+def trace(function: Any, specs: list[tf.TensorSpec]) -> tf.types.experimental.ConcreteFunction:
+    return tf.function(function, autograph=False).get_concrete_function(*specs)
+
+
+def _compiled_for_two_classes(model: keras.Model) -> bool:
+    loss = getattr(model, "loss", None)
+    return isinstance(loss, keras.losses.BinaryCrossentropy) and loss.from_logits
+
+
+@contextlib.contextmanager
+def _for_export(model: keras.Model) -> Iterator[None]:
+    """Unroll recurrent layers, and make BatchNormalization use its stored statistics.
+
+    One device's batch may hold a single class, so its statistics say nothing about the fleet's.
+    """
+    changes: list[tuple[keras.Layer, str, Any]] = []
+    for layer in inspection.layers(model):
+        if isinstance(layer, keras.layers.RNN):
+            changes += [(layer, "unroll", True), (layer, "use_cudnn", False)]
+        elif isinstance(layer, keras.layers.BatchNormalization):
+            changes.append((layer, "_trainable", False))  # the public setter would freeze γ and β
+    before = [getattr(layer, name, None) for layer, name, _ in changes]
+    for layer, name, value in changes:
+        setattr(layer, name, value)
+    try:
+        yield
+    finally:
+        for (layer, name, _), value in zip(changes, before, strict=True):
+            setattr(layer, name, value)

@@ -1,0 +1,129 @@
+"""Turns a Keras model into the file that agents train."""
+
+import keras
+import msgspec
+import numpy as np
+import tensorflow as tf
+
+from omuaa.arrays import Array
+from omuaa.errors import OmuaaError
+from omuaa.export import inspection
+from omuaa.export.convert import convert
+from omuaa.export.lowering import (
+    BUILTIN_RULES,
+    Rule,
+    UnsupportedOpError,
+    noise_count,
+    noise_rules,
+    replay,
+)
+from omuaa.export.tracing import Traced, trace
+from omuaa.models.tflite_file import Header, ModelFile, Tensor, pack
+from omuaa.models.tflite_interpreter import Interpreter
+from omuaa.models.tflite_reference import probe, wrong_tensor
+
+DEFAULT_LEARNING_RATE = 0.05
+TOLERANCE = 2e-3  # for each tensor; rounding is near 1e-6, but one flipped ReLU is not
+
+
+def export(model: keras.Model, *, batch: int = 20, raw_inputs: bool | None = None) -> bytes:
+    """The trainable model file, checked against Keras's own gradient.
+
+    Any training batch works, and a multiple of `batch` wastes nothing. `raw_inputs` says that the
+    model scales its own inputs; by default, a first layer that does so is noticed.
+    """
+    inspection.input_shape(model)
+    inspection.check_layers(model)
+    traced = Traced(model, batch)
+    header = Header(
+        input_shape=inspection.input_shape(model),
+        outputs=traced.outputs,
+        batch=batch,
+        noise=noise_count(traced.gradient.graph),
+        raw_inputs=inspection.scales_own_inputs(model) if raw_inputs is None else raw_inputs,
+        learning_rate=_learning_rate(model),
+        tensors=tuple(map(Tensor, (v.path for v in traced.variables), traced.sizes)),
+        reference_loss=0,
+    )
+    try:
+        flatbuffer = convert(
+            {"gradient": _gradient(traced, header, BUILTIN_RULES), "predict": _predict(traced)}
+        )
+    except UnsupportedOpError as error:
+        raise inspection.refusal(
+            inspection.named_in(model, str(error)),
+            "TFLite's builtin ops cannot compute it or its gradient. Replace or remove it",
+        ) from error
+    initial = traced.initial()
+    arguments = probe(header, initial)
+    expected = _gradient(traced, header, {})(**arguments)  # with TensorFlow's own kernels
+    header = msgspec.structs.replace(header, reference_loss=float(expected["loss"]))
+    exported = ModelFile(header, initial, expected["gradient"].numpy())
+    _verify(model, traced, Interpreter(flatbuffer), exported, arguments)
+    return pack(flatbuffer, exported)
+
+
+def _learning_rate(model: keras.Model) -> float:
+    """Devices take plain gradient steps, so only plain SGD's rate carries over."""
+    optimizer = getattr(model, "optimizer", None)
+    if isinstance(optimizer, keras.optimizers.SGD):
+        return float(f"{float(optimizer.learning_rate):.6g}")
+    return DEFAULT_LEARNING_RATE
+
+
+def _gradient(
+    traced: Traced, header: Header, rules: dict[str, Rule]
+) -> tf.types.experimental.ConcreteFunction:
+    def gradient(
+        params: tf.Tensor,
+        inputs: tf.Tensor,
+        targets: tf.Tensor,
+        weights: tf.Tensor,
+        noise: tf.Tensor,
+    ) -> dict[str, tf.Tensor]:
+        arguments = params, inputs, targets, weights
+        loss, vector = replay(traced.gradient, arguments, rules | noise_rules(noise))
+        return {"loss": loss, "gradient": vector}
+
+    return trace(gradient, [*traced.specs, tf.TensorSpec([max(header.noise, 1)], name="noise")])
+
+
+def _predict(traced: Traced) -> tf.types.experimental.ConcreteFunction:
+    def predict(params: tf.Tensor, inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return {"outputs": replay(traced.predict, (params, inputs), BUILTIN_RULES)[0]}
+
+    return trace(predict, traced.specs[:2])
+
+
+def _verify(
+    model: keras.Model,
+    traced: Traced,
+    interpreter: Interpreter,
+    exported: ModelFile,
+    arguments: dict[str, Array],
+) -> None:
+    header, _, reference = exported
+    gradient = interpreter.run("gradient", **arguments)["gradient"]
+    if wrong := wrong_tensor(header, gradient, reference, TOLERANCE):
+        variable = next(v for v in traced.variables if v.path == wrong)
+        fault = "differs from Keras's" if np.isfinite(reference).all() else "is not finite in Keras"
+        raise inspection.refusal(
+            inspection.owner(model, variable),
+            f"its gradient {fault}. Replace it, or the layer after it",
+        )
+    params, inputs = arguments["params"], arguments["inputs"]
+    outputs = interpreter.run("predict", params=params, inputs=inputs)["outputs"]
+    expected = traced.predict(params, inputs).numpy()
+    if not np.linalg.norm(outputs - expected) <= TOLERANCE * np.linalg.norm(expected):
+        raise OmuaaError("The converted model predicts differently from Keras, so it is refused.")
+    # The runner pads and splits batches, so a sample's loss must not depend on its neighbours.
+    first = {**arguments, "weights": np.eye(1, header.batch, dtype=np.float32)[0]}
+    others_changed = np.concatenate([inputs[:1], inputs[1:] * np.float32(-2)])
+    losses = [
+        interpreter.run("gradient", **{**first, "inputs": samples})["loss"]
+        for samples in (inputs, others_changed)
+    ]
+    if not np.isclose(losses[0], losses[1], rtol=1e-5):
+        raise inspection.refusal(
+            inspection.first_custom(model), "it mixes the samples of a batch. Replace it"
+        )

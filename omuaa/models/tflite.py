@@ -1,0 +1,120 @@
+"""A user's Keras model, trained through the file that `omuaa model export` wrote."""
+
+import math
+import zlib
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.data.schema import Schema
+from omuaa.errors import OmuaaError
+from omuaa.models.tflite_file import Header, unpack
+from omuaa.models.tflite_interpreter import Interpreter
+from omuaa.models.tflite_reference import probe, uniform, wrong_tensor
+
+# Far above another processor's rounding, one flipped ReLU included, and far below a faulty kernel.
+REFERENCE_TOLERANCE = 0.01
+
+
+class TfliteModel:
+    """Checks the file against the run's data, and its reference gradient on this machine."""
+
+    def __init__(self, content: bytes, schema: Schema) -> None:
+        self.header, self._initial, reference = unpack(content)
+        _check_fit(self.header, schema)
+        self.size = self._initial.size
+        self.learning_rate = self.header.learning_rate
+        self._offset = np.array(schema.offset or 0, np.float32)
+        self._scale = np.array(schema.scale, np.float32)
+        self._interpreter = Interpreter(content)
+        self._check(reference)
+
+    def initial(self, seed: int) -> Array:
+        """The Keras model's own weights, whatever the seed: they may be pretrained."""
+        return self._initial.copy()
+
+    def gradients(self, params: Array, inputs: Array, targets: Array) -> tuple[Array, Array]:
+        devices, batch = targets.shape
+        losses = np.zeros(devices, np.float32)
+        gradients = np.zeros((devices, self.size), np.float32)
+        for device in range(devices):
+            for start in range(0, batch, self.header.batch):
+                group = device, slice(start, start + self.header.batch)
+                samples = self._samples(inputs[group])
+                weights = np.zeros(self.header.batch, np.float32)
+                weights[: batch - start] = 1 / batch
+                results = self._interpreter.run(
+                    "gradient",
+                    params=params[device] if params.ndim == 2 else params,
+                    inputs=samples,
+                    targets=self._fill(targets[group], ()),
+                    weights=weights,
+                    noise=self._noise(samples),
+                )
+                losses[device] += results["loss"]
+                gradients[device] += results["gradient"]
+        return losses, gradients
+
+    def predict(self, params: Array, inputs: Array) -> Array:
+        outputs = np.empty((len(inputs), self.header.outputs), np.float32)
+        for start in range(0, len(inputs), self.header.batch):
+            group = slice(start, start + self.header.batch)
+            samples = self._samples(inputs[group])
+            results = self._interpreter.run("predict", params=params, inputs=samples)
+            outputs[group] = results["outputs"][: len(inputs) - start]
+        return outputs
+
+    def _samples(self, scaled: Array) -> Array:
+        """A model that scales its own inputs must not get them scaled twice."""
+        rows = scaled / self._scale + self._offset if self.header.raw_inputs else scaled
+        return self._fill(rows, self.header.input_shape)
+
+    def _fill(self, rows: Array, shape: tuple[int, ...]) -> Array:
+        """Fill the graph's batch by repeating rows: a row of zeros could give 0/0."""
+        if len(rows) < self.header.batch:
+            rows = rows[np.arange(self.header.batch) % len(rows)]
+        return np.ascontiguousarray(rows, np.float32).reshape(self.header.batch, *shape)
+
+    def _noise(self, samples: Array) -> Array:
+        """Dropout's draws, keyed by the batch, which is keyed by seed, device and round."""
+        if not self.header.noise:
+            return np.zeros(1, np.float32)
+        return uniform(zlib.crc32(samples.data), self.header.noise)
+
+    def _check(self, reference: Array) -> None:
+        arguments = probe(self.header, self._initial)
+        # Run other weights first, to catch a kernel that keeps the first weights it sees.
+        self._interpreter.run("gradient", **{**arguments, "params": self._initial})
+        results = self._interpreter.run("gradient", **arguments)
+        wrong = wrong_tensor(self.header, results["gradient"], reference, REFERENCE_TOLERANCE)
+        if not math.isclose(
+            results["loss"], self.header.reference_loss, rel_tol=1e-3, abs_tol=1e-5
+        ):
+            wrong = "the loss"
+        if wrong:
+            raise OmuaaError(
+                f"{self._interpreter.package} disagrees with the model file's reference gradient "
+                f"at {wrong}, so it would train wrongly. Upgrade the interpreter or use the "
+                "other one; if both disagree, export the model again."
+            )
+
+
+def _check_fit(header: Header, schema: Schema) -> None:
+    """Shapes may differ by axes of length 1 or by flattening, which both keep the values' order."""
+    shapes = header.input_shape, schema.shape
+    ours, theirs = ([side for side in shape if side != 1] for shape in shapes)
+    flattened = min(len(ours), len(theirs)) <= 1 and math.prod(ours) == math.prod(theirs)
+    if ours != theirs and not flattened:
+        raise OmuaaError(
+            f"The model takes samples of shape {header.input_shape}, but the data's have shape "
+            f"{schema.shape}. Change the model's Input and export it again."
+        )
+    if schema.outputs != header.outputs:
+        raise OmuaaError(
+            f"The model predicts {_describe(header.outputs)}, but the data has "
+            f"{_describe(schema.outputs)}. Change its last layer and export it again."
+        )
+
+
+def _describe(outputs: int) -> str:
+    return "one number (regression)" if outputs == 1 else f"{outputs} classes"

@@ -116,7 +116,7 @@ def _nest(dotted: str, value: Any) -> dict[str, Any]:
     if section == "device":  # an id may itself hold dots
         device, _, name = rest.rpartition(".")
         return {section: {device: {name: value}}}
-    return {section: {rest: value}}
+    return {section: _nest(rest, value)}
 
 
 def _merge(table: dict[str, Any], changes: Mapping[str, Any]) -> None:

@@ -1,59 +1,110 @@
 """Labelled rows, as a file holds them: not yet scaled, ordered or numbered for a run."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from omuaa.arrays import Array
-from omuaa.data.schema import Profile
+from omuaa.config.data import MAX_CLASSES
+from omuaa.data.moments import Moments
+from omuaa.data.reader import CHUNK_BYTES, sound_rows
+from omuaa.data.schema import Profile, Schema
+from omuaa.data.spool import Spool
 from omuaa.errors import OmuaaError
 
 
 @dataclass
 class Dataset:
-    samples: Array  # (rows, *shape); uint8 with two or more axes a sample means pixels
-    labels: Array  # (rows,) indices into `classes`, or float targets when there are none
+    samples: Array | Spool  # (rows, *shape); uint8 with two or more axes a sample means pixels
+    labels: Array | Spool  # (rows,) indices into `classes`, or float targets when there are none
     classes: tuple[str, ...] = ()
     columns: tuple[str, ...] = ()
-    skipped: int = 0  # rows that arrived during the run and could not be used
+    skipped: int = 0  # rows of an agent's data that could not be used
+    label: str = "label"  # the name of the column that the labels came from
 
-    @classmethod
-    def from_arrays(cls, samples: Array, labels: Array) -> Self:
+    @staticmethod
+    def from_arrays(samples: Array, labels: Array) -> "Dataset":
         """Integer or text labels are classes, and float labels are values to predict."""
-        if len(samples) != len(labels) or not len(labels):
+        samples, labels = np.asarray(samples), np.asarray(labels)
+        if labels.shape != samples.shape[:1] or not samples.size or not 2 <= samples.ndim <= 5:
             raise OmuaaError(
-                f"There are {len(samples)} samples and {len(labels)} labels. Give one label a "
-                "sample, and at least one sample."
+                f"The samples have shape {samples.shape} and the labels {labels.shape}. Give one "
+                "label a sample, and at least one sample of one to four axes."
             )
+        if samples.dtype.kind not in "biuf":
+            raise OmuaaError(f"The samples are of type {samples.dtype}. Give numbers.")
+        if not (sound := sound_rows(samples) & sound_rows(labels)).all():
+            raise OmuaaError(f"Row {sound.argmin()} holds a NaN or an infinity. Remove it.")
         if labels.dtype.kind == "f":
-            return cls(samples, labels)
+            return Dataset(samples, labels.astype(np.float64))
         names, indices = np.unique(labels, return_inverse=True)
-        return cls(samples, indices, tuple(map(str, names)))
+        if len(names) > MAX_CLASSES:
+            raise OmuaaError(f"There are over {MAX_CLASSES:,} classes. Give values as floats.")
+        return Dataset(samples, indices, tuple(map(str, names)))
 
     def __len__(self) -> int:
         return len(self.labels)
 
-    def subset(self, rows: Array) -> Self:
-        return replace(self, samples=self.samples[rows], labels=self.labels[rows])
+    def all_labels(self) -> Array:
+        return self.labels.whole() if isinstance(self.labels, Spool) else self.labels
+
+    def pieces(self, rows: Array | None = None) -> Iterator[tuple[Array, Array]]:
+        """The samples and labels of these rows, or of all, a little at a time."""
+        count = len(self) if rows is None else len(rows)
+        step = max(1, CHUNK_BYTES // 8 // math.prod(self.samples.shape[1:]))
+        for start in range(0, count, step):
+            end = min(start + step, count)
+            part = np.arange(start, end) if rows is None else rows[start:end]
+            yield self.samples.take(part, axis=0), self.labels.take(part)
+
+    def subset(self, rows: Array) -> "Dataset":
+        samples: Array | Spool
+        if isinstance(self.samples, Spool):
+            samples = Spool(self.samples.take(rows[:1]), self.samples.memory_bytes)
+            for piece, _ in self.pieces(rows):
+                samples.append(piece)
+        else:
+            samples = self.samples[rows]
+        labels = self.all_labels()[rows]
+        return Dataset(samples, labels, self.classes, self.columns, self.skipped, self.label)
 
     def refresh(self) -> bool:
         """Takes in what was added to the source, and says whether there was anything."""
         return False
 
+    def keep_to(self, schema: Schema) -> None:
+        """From now on, skips rows of a class that this run does not have."""
+        if reason := schema.misfit(self.profile()):
+            raise OmuaaError(f"Its data does not fit the run: {reason}.")
+
     def profile(self, rows: Array | None = None) -> Profile:
         """What the server must know about these rows, or about all of them."""
-        chosen = slice(None) if rows is None else rows
-        labels, shape = self.labels[chosen], self.samples.shape[1:]
-        pixels = self.samples.dtype == np.uint8 and len(shape) > 1
-        values = np.empty((1, 0)) if pixels else self.samples[chosen].reshape(-1, shape[-1])
+        labels = self.all_labels() if rows is None else self.labels.take(rows)
+        inputs = targets = None
+        if not is_pixels(self.samples):
+            inputs = Moments.pooled([Moments.of(samples) for samples, _ in self.pieces(rows)])
+        if self.classes:
+            present = [self.classes[i] for i in np.bincount(labels).nonzero()[0].tolist()]
+        else:
+            present, targets = [], Moments.of(labels[:, None])
+        return self.describe(len(labels), present, inputs, targets)
+
+    def describe(
+        self, count: int, classes: Iterable[str], inputs: Moments | None, targets: Moments | None
+    ) -> Profile:
         return Profile(
-            count=len(labels),
-            shape=shape,
+            count=count,
+            shape=self.samples.shape[1:],
             columns=self.columns,
-            classes=tuple(self.classes[i] for i in np.unique(labels)) if self.classes else (),
-            mean=tuple(values.mean(axis=0, dtype=np.float64).tolist()),
-            variance=tuple(values.var(axis=0, dtype=np.float64).tolist()),
-            target_mean=0.0 if self.classes else float(labels.mean()),
-            target_variance=0.0 if self.classes else float(labels.var()),
+            classes=tuple(classes),
+            mean=tuple(inputs.mean.tolist()) if inputs else (),
+            variance=tuple(inputs.variance.tolist()) if inputs else (),
+            target_mean=float(targets.mean[0]) if targets else 0.0,
+            target_variance=float(targets.variance[0]) if targets else 0.0,
         )
+
+
+def is_pixels(samples: Array | Spool) -> bool:
+    return bool(samples.dtype == np.uint8) and len(samples.shape) > 2

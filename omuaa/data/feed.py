@@ -9,52 +9,93 @@ from omuaa.data.dataset import Dataset
 from omuaa.data.schema import Schema
 from omuaa.randomness import uniform
 
-_HOLDOUT_BLOCK = 8
+_BLOCK = 8
+_PARTS = 10**6  # the held-out fraction is counted in these, so that the arithmetic is exact
+
+
+class Scaling:
+    """Raw samples, in the run's column order, to a model's float32 inputs."""
+
+    def __init__(self, schema: Schema) -> None:
+        self._offset = np.array(schema.offset) if schema.offset else None
+        self._scale = np.array(schema.scale if schema.offset else schema.scale[0], np.float32)
+
+    def __call__(self, samples: Array) -> Array:
+        # The offset goes first, in float64: a column may be large and vary little.
+        inputs = (samples if self._offset is None else samples - self._offset).astype(np.float32)
+        inputs *= self._scale
+        return inputs
 
 
 class Feed:
     def __init__(self, dataset: Dataset, schema: Schema) -> None:
-        self._dataset, self._schema = dataset, schema
-        self._columns = schema.column_order(dataset.columns)
-        self._offset, self._scale = np.array(schema.offset), np.array(schema.scale, np.float32)
+        self._samples, self._labels, self._schema = dataset.samples, dataset.labels, schema
+        self._columns, self._scaling = schema.column_order(dataset.columns), Scaling(schema)
         number = {name: index for index, name in enumerate(schema.classes)}
         self._classes = np.array([number.get(name, -1) for name in dataset.classes], np.intp)
 
     def take(self, rows: Array) -> tuple[Array, Array]:
         """float32 inputs (*rows.shape, *shape), and targets (*rows.shape)."""
-        samples, labels = self._dataset.samples[rows], self._dataset.labels[rows]
-        if self._columns:
-            samples = samples[..., self._columns]
-        # The offset goes first, in float64: a column may be large and vary little.
-        inputs = (samples - self._offset if len(self._offset) else samples).astype(np.float32)
-        inputs *= self._scale if len(self._offset) else self._scale[0]
+        samples, labels = self._samples.take(rows, axis=0), self._labels.take(rows)
+        inputs = self._scaling(samples.take(self._columns, axis=-1) if self._columns else samples)
         if self._schema.classes:
-            return inputs, self._classes[labels]
+            return inputs, self._classes.take(labels)
         targets = (labels - self._schema.target_offset) * self._schema.target_scale
         return inputs, targets.astype(np.float32)
 
 
-def hold_out(rows: Array, fraction: float) -> tuple[Array, Array]:
-    """Splits a device's rows into those it trains on and those it scores on.
+class Side:
+    """The rows on one side of the hold-out, worked out when asked for, so they take no memory.
+
+    Of the first b blocks, (b · parts + lead) // _PARTS are on this side.
+    """
+
+    def __init__(self, rows: int, parts: int, lead: int) -> None:
+        self._parts, self._lead = parts, lead
+        blocks, rest = divmod(rows, _BLOCK)
+        whole, with_rest = ((b * parts + lead) // _PARTS for b in (blocks, blocks + 1))
+        self._count = whole * _BLOCK + (with_rest - whole) * rest
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, part: slice) -> Array:
+        return self.take(np.arange(*part.indices(self._count)))
+
+    def take(self, positions: Array) -> Array:
+        if self._parts in (0, _PARTS):
+            return positions
+        nth, within = np.divmod(positions.astype(np.int64), _BLOCK)
+        block = (nth * _PARTS + (_PARTS - self._lead - 1)) // self._parts
+        rows: Array = (block * _BLOCK + within).astype(np.intp)
+        return rows
+
+
+def sides(rows: int, fraction: float) -> tuple[Side, Side]:
+    """Of a device's rows, those that it trains on and those that it scores on.
 
     Whole blocks are held out, since neighbouring rows of a log are near copies. They recur, so
     that sorted data is covered and a row never changes sides as more are added.
     """
-    block = np.arange(len(rows)) // _HOLDOUT_BLOCK
-    held = np.floor((block + 1) * fraction + 0.5) > np.floor(block * fraction + 0.5)
-    held &= block > 0
-    return rows[~held], rows[held]
+    held, half = round(fraction * _PARTS), _PARTS // 2
+    return Side(rows, _PARTS - held, half), Side(rows, held, half - 1)
+
+
+def hold_out(rows: Array, fraction: float) -> tuple[Array, Array]:
+    """`sides`, of the given rows."""
+    training, held = sides(len(rows), fraction)
+    return (rows[training[:]], rows[held[:]]) if len(held) else (rows, rows[:0])
 
 
 class Batches:
     """Draws each device's batch from its own rows of a feed, with replacement."""
 
-    def __init__(self, feed: Feed, shards: Sequence[Array], keys: Array, batch: int) -> None:
+    def __init__(self, feed: Feed, shards: Sequence[Array | Side], keys: Array, batch: int) -> None:
         self._feed, self._keys, self._batch = feed, keys, batch
-        self._rows = np.concatenate(shards)
-        self._counts = np.array([len(shard) for shard in shards])[:, None]
-        self._starts = np.cumsum(self._counts, axis=0) - self._counts
+        self._rows = shards[0] if len(shards) == 1 else np.concatenate([s[:] for s in shards])
+        counts = np.array([len(shard) for shard in shards], np.intp)[:, None]
+        self._counts, self._starts = counts.astype(float), counts.cumsum(0, np.intp) - counts
 
     def draw(self, round: int, step: int) -> tuple[Array, Array]:
         picks = uniform(self._keys, f"batch {step}", round, self._batch) * self._counts
-        return self._feed.take(self._rows[self._starts + picks.astype(np.intp)])
+        return self._feed.take(self._rows.take(self._starts + picks.astype(np.intp)))

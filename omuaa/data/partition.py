@@ -5,6 +5,7 @@ import numpy as np
 from omuaa.arrays import Array
 from omuaa.config import Config
 from omuaa.data.dataset import Dataset
+from omuaa.data.labels import class_order
 from omuaa.errors import OmuaaError
 from omuaa.randomness import generator
 
@@ -36,11 +37,17 @@ def _cut(rows: Array, shares: Array) -> list[Array]:
 
 
 def _classes(dataset: Dataset) -> list[Array]:
-    order = np.argsort(dataset.labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(dataset.labels[order])) + 1)
+    """Each class's rows, in the order of the classes' names."""
+    labels, names = dataset.all_labels(), dataset.classes
+    by_name = sorted(range(len(names)), key=lambda index: class_order(names[index]))
+    ranks = np.argsort(by_name).astype(np.int16)[labels]
+    order = np.argsort(ranks, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(ranks[order])) + 1)
 
 
 def _by_label(dataset: Dataset, shares: Array) -> list[Array]:
+    if not dataset.classes:
+        return _cut(np.argsort(dataset.all_labels(), kind="stable"), shares)
     classes = _classes(dataset)
     if len(classes) != len(shares):
         return _cut(np.concatenate(classes), shares)

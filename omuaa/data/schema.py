@@ -5,16 +5,14 @@ from collections.abc import Sequence
 from typing import Annotated, TypeAlias
 
 import numpy as np
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
-from omuaa.arrays import Array
-from omuaa.config.data import DataSettings
+from omuaa.config.data import MAX_CLASSES, MAX_COLUMNS, MAX_NAME, DataSettings
+from omuaa.data.labels import class_order, tidy
+from omuaa.data.moments import Moments
 from omuaa.errors import OmuaaError
 
-MAX_CLASSES = 10_000
-MAX_COLUMNS = 100_000
-
-_Text: TypeAlias = Annotated[str, Meta(max_length=256)]
+_Text: TypeAlias = Annotated[str, Meta(max_length=MAX_NAME)]
 _Finite: TypeAlias = Annotated[float, Meta(ge=-1e76, le=1e76)]
 _Variance: TypeAlias = Annotated[float, Meta(ge=0, le=1e76)]
 _Shape: TypeAlias = Annotated[
@@ -57,25 +55,35 @@ class Schema(Struct, frozen=True, kw_only=True):
     def outputs(self) -> int:
         return len(self.classes) or 1
 
-    def misfit(self, profile: Profile) -> str | None:
-        """Why data of this profile cannot train this run, if it cannot."""
-        if missing := [name for name in self.columns if name not in profile.columns]:
+    def misfit(self, profile: Profile, *, member: bool = False) -> str | None:
+        """Why data of this profile cannot train this run, if it cannot.
+
+        A `member` has fitted before. It may have met other classes since, whose rows it skips.
+        """
+        if profile.columns != self.columns and not set(self.columns) <= set(profile.columns):
+            missing = sorted(set(self.columns) - set(profile.columns))
             return f"it lacks the columns {', '.join(missing[:10])}. Add them"
-        if not self.columns and profile.shape != self.shape:
-            return f"its samples have shape {profile.shape}, not {self.shape}. Reshape them"
+        axes = slice(-1 if self.columns else None)
+        if profile.shape[axes] != self.shape[axes]:
+            fix = "Reshape them" if self.offset else "Set data.image_size and data.image_mode"
+            return f"its samples have shape {profile.shape}, not {self.shape}. {fix}"
         if bool(profile.mean) != bool(self.offset):
             return "only one of it and the run has 8-bit pixels. Store both the same way"
         if bool(profile.classes) != bool(self.classes):
-            return "only one of it and the run predicts classes. Check the label column"
-        if strangers := sorted(set(profile.classes) - set(self.classes)):
+            task = "classification" if self.classes else "regression"
+            return f"the run is a {task}, and its labels are not. Check data.label and data.task"
+        strangers = sorted(set(profile.classes).difference(self.classes))
+        if strangers and not (member and len(strangers) < len(profile.classes)):
             return (
                 f"it has the classes {', '.join(strangers[:10])}, which the run does not. "
                 "Remove them, or start a run that declares them in data.classes"
             )
         return None
 
-    def column_order(self, columns: Sequence[str]) -> list[int]:
-        """Where each of the run's columns stands among `columns`."""
+    def column_order(self, columns: Sequence[str]) -> list[int] | None:
+        """Where each of the run's columns stands among `columns`; None if just as they are."""
+        if not self.columns or tuple(columns) == self.columns:
+            return None
         position = {name: index for index, name in enumerate(columns)}
         return [position[name] for name in self.columns]
 
@@ -87,47 +95,52 @@ def agree(profiles: Sequence[Profile], test: Profile | None, settings: DataSetti
         return profile.shape, frozenset(profile.columns), bool(profile.mean), bool(profile.classes)
 
     votes = Counter(map(form, profiles))
-    lead = test or max(profiles, key=lambda profile: votes[form(profile)])
-    alike = [profile for profile in profiles if form(profile) == form(lead)] or [lead]
-    seen = {name for profile in (lead, *alike) for name in profile.classes}
-    classes = settings.classes or tuple(
-        sorted(seen, key=lambda name: (len(name) * name.isdigit(), name))
+    # In a tie the fewest columns win, since devices that have more fit too.
+    lead = test or max(profiles, key=lambda p: (votes[form(p)], -len(p.columns)))
+    draft = Schema(shape=lead.shape, columns=lead.columns, offset=lead.mean)
+    alike = [
+        profile
+        for profile in profiles
+        if bool(profile.classes) == bool(lead.classes)
+        and not draft.misfit(structs.replace(profile, classes=()))
+    ] or [lead]
+    classes = _classes([lead, *alike], settings)
+    offset, scale = draft.offset, draft.scale
+    if lead.mean:
+        inputs = Moments.pooled([_inputs(profile, draft) for profile in alike])
+        offset, scale = tuple(inputs.mean.tolist()), tuple(inputs.scale().tolist())
+    schema = structs.replace(draft, classes=classes, offset=offset, scale=scale)
+    if classes:
+        return schema
+    targets = Moments.pooled(
+        [Moments(p.count, np.array([p.target_mean]), np.array([p.target_variance])) for p in alike]
     )
+    return structs.replace(
+        schema, target_offset=float(targets.mean[0]), target_scale=float(targets.scale()[0])
+    )
+
+
+def _classes(profiles: Sequence[Profile], settings: DataSettings) -> tuple[str, ...]:
+    seen = sorted({name for profile in profiles for name in profile.classes}, key=class_order)
+    classes = tuple(dict.fromkeys(map(tidy, settings.classes))) or tuple(seen)
     if len(classes) == 1:
         raise OmuaaError(
             f"The data has one class only, {classes[0]}. Add devices that hold the others, or "
             "declare them in data.classes."
         )
-    schema = Schema(shape=lead.shape, columns=lead.columns, classes=classes)
-    counts = np.array([profile.count for profile in alike], float)
-    target = _pool(counts, [[p.target_mean] for p in alike], [[p.target_variance] for p in alike])
-    offset, scale = schema.offset, schema.scale
-    if lead.mean:
-        orders = [schema.column_order(p.columns) or slice(None) for p in alike]
-        offset, scale = _pool(
-            counts,
-            [np.array(p.mean)[order] for p, order in zip(alike, orders, strict=True)],
-            [np.array(p.variance)[order] for p, order in zip(alike, orders, strict=True)],
-        )
-    return Schema(
-        shape=lead.shape,
-        columns=lead.columns,
-        classes=classes,
-        offset=offset,
-        scale=scale,
-        target_offset=target[0][0],
-        target_scale=target[1][0],
-    )
+    if len(classes) > MAX_CLASSES:
+        raise OmuaaError(f"The devices have over {MAX_CLASSES:,} classes. Check data.label.")
+    spellings: dict[str, str] = {}
+    for name in () if settings.classes else seen:
+        # Single letters may well be meant in both cases.
+        if len(name) > 1 and (other := spellings.setdefault(name.lower(), name)) != name:
+            raise OmuaaError(
+                f"The data has both the classes {other!r} and {name!r}. Spell them alike, or "
+                "declare both in data.classes."
+            )
+    return classes
 
 
-def _pool(
-    counts: Array,
-    means: Sequence[Array | list[float]],
-    variances: Sequence[Array | list[float]],
-) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    """The mean and 1 / deviation of all the rows together. A constant is left unscaled."""
-    mean = np.average(np.array(means), axis=0, weights=counts)
-    spread = np.array(variances) + (np.array(means) - mean) ** 2
-    deviation = np.sqrt(np.average(spread, axis=0, weights=counts))
-    deviation[deviation <= 1e-12 * np.abs(mean)] = 1
-    return tuple(mean.tolist()), tuple((1 / deviation).tolist())
+def _inputs(profile: Profile, schema: Schema) -> Moments:
+    order = schema.column_order(profile.columns) or slice(None)
+    return Moments(profile.count, np.array(profile.mean)[order], np.array(profile.variance)[order])

@@ -1,0 +1,105 @@
+"""An agent's data: it follows its source, and takes the same memory whatever its size."""
+
+import time
+from collections.abc import Callable, Iterator
+
+from msgspec import structs
+
+from omuaa.arrays import Array
+from omuaa.config.data import DataSettings
+from omuaa.data.dataset import Dataset
+from omuaa.data.intake import Intake, Rules
+from omuaa.data.reader import Reader
+from omuaa.data.schema import Profile, Schema
+from omuaa.data.spool import Spool
+from omuaa.errors import OmuaaError
+
+_BUDGET_S = 0.25  # of processor time for one refresh, so that rounds go on through a large addition
+# A source that is rewritten again and again is copied to disk at this mean rate at most.
+_REWRITE_BYTES_PER_S = 20_000
+
+
+class LiveDataset(Dataset):
+    """Rows that are added are appended. A source that was rewritten is read again on the side,
+    and takes the place of the old rows only once it is whole and fits the run."""
+
+    def __init__(
+        self, open_reader: Callable[[DataSettings], Reader], settings: DataSettings
+    ) -> None:
+        self._open, self._rules = open_reader, Rules(settings, live=True)
+        self._schema: Schema | None = None
+        self._successor: Intake | None = None
+        self._work: Iterator[None] | None = None
+        self._broken, self._rewrite_at = False, 0.0
+        self._read_now()
+
+    def refresh(self) -> bool:
+        before = self._intake, self._profile, self.skipped
+        try:
+            if self._work is None:
+                self._work = self._find_work()
+            stop_at = time.thread_time() + _BUDGET_S
+            for _ in self._work or ():
+                if time.thread_time() > stop_at:
+                    break
+            else:
+                self._work = None
+        except (OSError, OmuaaError):
+            # Rows may have been lost half way, so only a fresh reading will do.
+            self._broken, self._work = self._broken or self._work is not None, None
+            raise
+        self._show(self._intake)
+        return before != (self._intake, self._profile, self.skipped)
+
+    def keep_to(self, schema: Schema) -> None:
+        task = "classification" if schema.classes else "regression"
+        settings = structs.replace(self._rules.settings, task=task)
+        self._schema, self._rules = schema, Rules(settings, True, frozenset(schema.classes))
+        if self._successor:
+            self._successor, self._work, self._broken = None, None, True
+        if not self._intake.keep_to(frozenset(schema.classes)):
+            try:
+                self._read_now()
+            except OSError as error:
+                raise OmuaaError(f"Cannot read its data again: {error}.") from error
+
+    def profile(self, rows: Array | None = None) -> Profile:
+        return self._profile if rows is None else super().profile(rows)
+
+    def _find_work(self) -> Iterator[None] | None:
+        if self._successor:  # it failed, and would again until the source changes
+            if self._successor.reader.change() == "none":
+                return None
+        elif not self._broken:
+            change = self._intake.reader.change()
+            if change != "rewritten":
+                return self._intake.steps() if change == "grown" else None
+            self._broken = True
+        return self._read_again() if time.monotonic() >= self._rewrite_at else None
+
+    def _read_again(self) -> Iterator[None]:
+        if isinstance(self.samples, Spool) and self.samples.nbytes > self.samples.memory_bytes:
+            self._rewrite_at = time.monotonic() + self.samples.nbytes / _REWRITE_BYTES_PER_S
+        self._successor = intake = Intake(self._open, self._rules)
+        yield from intake.steps()
+        self._adopt(intake)
+
+    def _read_now(self) -> None:
+        self._adopt(Intake(self._open, self._rules).read_all())
+        self._work = None
+
+    def _adopt(self, intake: Intake) -> None:
+        if self._schema and (reason := self._schema.misfit(_profile(intake), member=True)):
+            raise OmuaaError(f"{intake.reader.path} no longer fits the run: {reason}.")
+        self._successor, self._broken = None, False
+        self._show(intake)
+
+    def _show(self, intake: Intake) -> None:
+        vars(self).update(vars(intake.dataset()))
+        self._intake, self._profile = intake, _profile(intake)
+
+
+def _profile(intake: Intake) -> Profile:
+    """Classes that this run skips are named too, so that the next run can learn them."""
+    dataset, classes = intake.dataset(), [*intake.classes, *sorted(intake.strangers)]
+    return dataset.describe(len(dataset), classes, intake.inputs, intake.targets)

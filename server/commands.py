@@ -1,4 +1,4 @@
-"""`omuaa server`."""
+"""`omuaa server` and `omuaa dashboard`."""
 
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,9 @@ from omuaa.options import broker_option, config_options, configure, output_optio
 @broker_option
 @click.option("--host", help="The address to serve HTTP on.  [default: 127.0.0.1]")
 @click.option("--port", type=int, help="The HTTP port.  [default: 8080]")
+@click.option(
+    "--radio", metavar="PORT", help="A serial port or pyserial URL, in place of the MQTT channel."
+)
 @run_options
 @output_options
 @click.option("--exit-when-done", is_flag=True, help="Print the summary and exit as the run ends.")
@@ -22,6 +25,7 @@ def server(
     broker: str | None,
     host: str | None,
     port: int | None,
+    radio: str | None,
     out: Path | None,
     as_json: bool,
     exit_when_done: bool,
@@ -32,8 +36,25 @@ def server(
     from server.service import serve
 
     options |= {"broker.url": broker, "server.host": host, "server.port": port}
+    options["radio.port"] = radio
     settings = configure(config, assignments, **options)
     folder = out or Path(settings.server.runs, settings.run.name)
     run = serve(settings, folder, exit_when_done=exit_when_done)
     if exit_when_done or as_json:
         print_and_exit(summarize(run), as_json=as_json)
+
+
+@click.command()
+@click.argument("folder", type=click.Path(path_type=Path))
+@config_options
+@click.option("--port", type=int, help="The HTTP port.  [default: 8080]")
+def dashboard(
+    folder: Path, config: Path | None, assignments: tuple[str, ...], port: int | None
+) -> None:
+    """Open the run in FOLDER, a simulated one too, in the dashboard. It changes nothing.
+
+    Only the [server] section of CONFIG is used.
+    """
+    from server.dashboard.viewer import serve_folder
+
+    serve_folder(folder, configure(config, assignments, **{"server.port": port}).server)

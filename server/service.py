@@ -16,10 +16,11 @@ from omuaa.training.run import Run
 from omuaa.training.setup import Materials
 from server.air_end import build_air_end
 from server.api import create_app
-from server.coordinator import Coordinator
+from server.checkups import Checkups
+from server.coordinator import Control, Coordinator
+from server.dashboard.sources import LiveSource
 from server.keeper import Keeper
 from server.resuming import resume_or_start
-from server.view import look_at
 from server.web import Web
 
 
@@ -36,23 +37,31 @@ def serve(config: Config, path: Path, *, exit_when_done: bool) -> Run:
         web = stack.enter_context(closing(Web(config.server)))
         folder = stack.enter_context(closing(RunFolder(path, resume=True)))
         run = resume_or_start(materials, folder.database)
+        if run.progress.state in ("running", "waiting", "failed"):
+            run.set_state("waiting", "The server is starting.")
         coordinator = Coordinator(run, materials, time.monotonic())
         # Saved before any message goes out, so that no attempt number is ever used twice.
         folder.database.save_setup(run, materials.model_file)
         folder.write_config(run)
-        view = look_at(coordinator, materials.model_file, None)
+        source = LiveSource(coordinator, materials.model_file, path)
 
         def on_saved() -> None:
-            nonlocal view
-            view = look_at(coordinator, materials.model_file, view)
+            source.refresh()
             if exit_when_done and run.ended:
                 host.post(Stopping())
 
         keeper = Keeper(coordinator, materials, folder, on_saved)
-        nodes: list[Node] = [coordinator, keeper, build_air_end(config)]
+        nodes: list[Node] = [
+            coordinator,
+            keeper,
+            Checkups(coordinator, materials),
+            build_air_end(config),
+        ]
         host = Host(config.broker, "server", nodes)
         host.stop_on_signals()
-        stack.enter_context(web.serving(create_app(lambda: view, path)))
+        app = create_app(source, lambda action: host.post(Control(action)))
+        stack.enter_context(web.serving(app))
+        stack.callback(source.close)
         log.info("Serving the run in %s at %s", path, web.address)
         try:
             host.run()

@@ -1,0 +1,131 @@
+// The charts that uPlot draws. Colours are looked up at each drawing, so they follow the theme.
+
+import { byId, colour, figure, fixed, percent, setText, whole } from "./format.js";
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const WHOLE_STEPS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
+
+function axis(options) {
+  return {
+    stroke: () => colour("muted"),
+    font: "11px system-ui, sans-serif",
+    grid: { stroke: () => colour("line"), width: 1 },
+    ticks: { show: false },
+    ...options,
+  };
+}
+
+// `describe(index)` is the caption while the pointer is over that point.
+function plot(id, describe, options) {
+  const box = byId(id);
+  const caption = box.parentElement.querySelector("output");
+  const size = () => ({ width: box.clientWidth, height: box.clientHeight });
+  const chart = new uPlot(
+    {
+      ...size(),
+      padding: [8, 22, 0, 0],
+      legend: { show: false },
+      cursor: { y: false, drag: { x: false } },
+      ...options,
+      hooks: {
+        ...options.hooks,
+        setCursor: [({ cursor }) => setText(caption, cursor.idx == null ? "" : describe(cursor.idx))],
+      },
+    },
+    options.series.map(() => []),
+    box,
+  );
+  new ResizeObserver(() => box.clientWidth && chart.setSize(size())).observe(box);
+  matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => chart.redraw());
+  return (data, whyEmpty) => {
+    if (data[0].length) delete box.dataset.empty;
+    else box.dataset.empty = whyEmpty;
+    chart.setData(data);
+  };
+}
+
+export function historyChart(id, key, { tone, format, tick, range }) {
+  let rows = [];
+  const draw = plot(id, (at) => (rows[at] ? `Round ${whole(rows[at].round)}: ${format(rows[at][key])}` : ""), {
+    scales: { x: { time: false, range: (_, low, high) => [low, Math.max(high, low + 1)] }, y: { range } },
+    axes: [
+      axis({ size: 24, space: 80, incrs: WHOLE_STEPS, values: (_, ticks) => ticks.map(whole) }),
+      axis({ size: 50, space: 28, values: (_, ticks) => ticks.map(tick) }),
+    ],
+    series: [{}, { stroke: () => colour(tone), width: 1.75, points: { show: () => rows.length < 3 } }],
+  });
+  return (rounds) => {
+    rows = rounds.filter((row) => row[key] != null);
+    const data = [rows.map((row) => row.round), rows.map((row) => row[key])];
+    draw(data, rounds.length ? "No model has been scored yet" : "No rounds yet");
+    byId(id).dataset.round = rows.at(-1)?.round ?? 0;
+  };
+}
+
+const fromZero = (_, __, high) => [0, 1.05 * high || 1];
+const plain = (value) => (value < 1e15 ? compact.format(value) : value?.toExponential(0));
+
+export const ACCURACY = {
+  tone: "accent",
+  format: percent,
+  tick: (value) => `${+(100 * value).toFixed(1)}%`,
+  range: (_, low, high) => [Math.max(low - 0.02, 0), Math.min(high + 0.02, 1)],
+};
+export const LOSS = { tone: "second", format: figure, tick: plain, range: fromZero };
+export const QUEUE = { tone: "third", format: fixed(2), tick: plain, range: fromZero };
+
+export function shareOfBudget(device) {
+  const { mean_power_dbm: mean, budget_dbm: budget } = device;
+  return mean == null || budget == null ? null : 10 ** ((mean - budget) / 10);
+}
+
+export function powerChart(id) {
+  let shown = [];
+  const dbm = fixed(1);
+  const describe = (at) =>
+    shown[at] ? `${shown[at].id}: ${dbm(shown[at].mean_power_dbm)} of ${dbm(shown[at].budget_dbm)} dBm` : "";
+  const bars = (tone) => ({
+    fill: () => colour(tone),
+    width: 0,
+    paths: uPlot.paths.bars({ size: [0.72, 36] }),
+    points: { show: false },
+  });
+  const draw = plot(id, describe, {
+    cursor: { y: false, drag: { x: false }, points: { show: false } },
+    scales: {
+      x: { time: false, range: () => [-0.6, shown.length - 0.4] },
+      y: { range: (_, __, high) => [0, Math.max(1.2, 1.05 * high)] },
+    },
+    axes: [
+      axis({
+        size: 24,
+        space: 58,
+        incrs: WHOLE_STEPS,
+        grid: { show: false },
+        values: (_, ticks) => ticks.map((at) => shown[at]?.id.replace(/^.{2,}(.{7})$/, "…$1") ?? ""),
+      }),
+      axis({ size: 50, space: 28, values: (_, ticks) => ticks.map((at) => `${plain(100 * at)}%`) }),
+    ],
+    series: [{}, bars("accent"), bars("error")],
+    hooks: { draw: [drawBudget] },
+  });
+  return (devices) => {
+    shown = devices.filter((device) => shareOfBudget(device) != null);
+    const shares = (over) => shown.map((device) => (device.over_budget === over ? shareOfBudget(device) : null));
+    draw([shown.map((_, at) => at), shares(false), shares(true)], "Nothing has been sent yet");
+  };
+}
+
+function drawBudget(chart) {
+  const { ctx, bbox } = chart;
+  const y = chart.valToPos(1, "y", true);
+  ctx.save();
+  ctx.strokeStyle = colour("text");
+  ctx.lineWidth = devicePixelRatio;
+  ctx.setLineDash([5 * devicePixelRatio, 4 * devicePixelRatio]);
+  ctx.beginPath();
+  ctx.moveTo(bbox.left, y);
+  ctx.lineTo(bbox.left + bbox.width, y);
+  ctx.stroke();
+  ctx.restore();
+}

@@ -112,19 +112,22 @@ def _add_past(app: FastAPI, source: Source) -> None:
         after: Annotated[int, Query(ge=0, le=_LAST, description="Start after this round.")] = 0,
         until: _Until = _LAST,
         limit: Annotated[int, Query(ge=1, le=5000, description="The size of a page.")] = 1000,
+        every: Annotated[
+            int, Query(ge=1, le=_LAST, description="One round from each stretch of this many.")
+        ] = 1,
         points: Annotated[
             int | None,
-            Query(ge=1, le=2000, description="Not a page: at most this many, evenly spread."),
+            Query(ge=1, le=2000, description="Sets `every` and `limit` to cover the whole range."),
         ] = None,
     ) -> Response:
         """In order. While there is another page, the `Link` header names it."""
         last = min(until, source.view.run.progress.round)
         if points:
-            step = math.ceil(((last if until == _LAST else until) - after) / points)
-            return _json(history.sample(source.folder, after, last, step))
-        answer = _json(history.page(source.folder, after, min(after + limit, last)))
-        if after + limit < last:
-            query = f"after={after + limit}&limit={limit}" + f"&until={until}" * (until < _LAST)
+            every, limit = max(math.ceil((last - after) / points), 1), points
+        end = after + every * limit
+        answer = _json(history.rounds(source.folder, after, min(end, last), every))
+        if end < last:
+            query = f"after={end}&every={every}&limit={limit}" + f"&until={until}" * (until < _LAST)
             answer.headers["link"] = f'</api/v1/rounds?{query}>; rel="next"'
         return answer
 

@@ -41,16 +41,11 @@ SELECT {_AS_JSON} FROM (
 _PARTS = f"SELECT group_concat(hex(parts)) FROM (SELECT parts {_RANGE})"
 
 
-def page(folder: Path, after: int, until: int) -> str:
-    """JSON of every round in (after, until]."""
-    return str(_ask(folder, _PAGE, after=after, until=until))
-
-
-def sample(folder: Path, after: int, until: int, step: int) -> str:
-    """JSON of one round from each `step` of them: the last scored one, or else the last."""
-    if step <= 1 or until <= after:
-        return page(folder, after, until)
-    return str(_ask(folder, _SAMPLE, after=after, until=until, step=step))
+def rounds(folder: Path, after: int, until: int, step: int) -> str:
+    """JSON of (after, until]. From each `step` rounds: the last scored one, or else the last."""
+    if until <= after:
+        return "[]"
+    return str(_ask(folder, _SAMPLE if step > 1 else _PAGE, after=after, until=until, step=step))
 
 
 def participation(folder: Path, devices: list[str], until: int, rounds: int) -> Participation:

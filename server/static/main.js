@@ -35,9 +35,8 @@ async function refreshHistory() {
   // A step that is a power of two keeps the same rounds in the sample as the run grows.
   const step = 2 ** Math.max(Math.ceil(Math.log2(Math.min(status.round, span) / POINTS)), 0);
   const after = step * Math.floor(Math.max(status.round - span, 0) / step);
-  const points = Math.max(Math.ceil((status.round - after) / step), 1);
   const [sample, grid] = await Promise.all([
-    ask(`rounds?after=${after}&until=${after + points * step}&points=${points}`),
+    ask(`rounds?after=${after}&every=${step}`),
     ask(`participation?limit=${RECENT_ROUNDS}`),
   ]);
   [rounds, historyShown] = [sample.body, wanted];

@@ -14,6 +14,7 @@ from omuaa.options import broker_option, config_options, configure
 @click.option("--id", "device", help="This device's name in the fleet.")
 @click.option("--data", metavar="PATH", help="This device's own data.")
 @click.option("--label", metavar="COLUMN", help="The column of a CSV file to predict.")
+@click.option("--radio", metavar="PORT", help="A serial port or pyserial URL to transmit on.")
 @click.option(
     "--shard",
     type=click.IntRange(min=0),
@@ -27,9 +28,11 @@ def agent(
     device: str | None,
     data: str | None,
     label: str | None,
+    radio: str | None,
     shard: int | None,
 ) -> None:
     """Run one device: train on its data, and transmit."""
+    from device_agent.presence import present
     from device_agent.service import build_host
     from omuaa.config.data import SAMPLE
     from omuaa.config.whole import numbered_device
@@ -37,7 +40,7 @@ def agent(
     from omuaa.data.sources import open_training_data
 
     options = {"broker.url": broker, "agent.id": device, "agent.data": data, "label": label}
-    settings = configure(config, assignments, **options)
+    settings = configure(config, assignments, **options, **{"radio.port": radio})
     device, path = settings.agent.id, settings.agent.data
     if shard is not None:
         if shard >= settings.fleet.devices:
@@ -50,6 +53,7 @@ def agent(
     dataset = open_training_data(path, settings.data)
     if shard is not None:
         dataset = dataset.subset(partition(dataset, settings)[shard])
-    host = build_host(settings, device, dataset)
-    host.stop_on_signals()
-    host.run()
+    with present(settings, device):
+        host = build_host(settings, device, dataset)
+        host.stop_on_signals()
+        host.run()

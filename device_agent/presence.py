@@ -10,7 +10,7 @@ from omuaa.config import Config
 
 
 def _lock_file(config: Config, device: str) -> Path:
-    return StateFile.of(config, device)._path.with_suffix(".lock")
+    return StateFile.of(config, device).path.with_suffix(".lock")
 
 
 @contextmanager

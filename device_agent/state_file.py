@@ -30,7 +30,7 @@ class _Stored(msgspec.Struct, kw_only=True):
 
 class StateFile:
     def __init__(self, path: Path) -> None:
-        self._path, self._written = path, b""
+        self.path, self._written = path, b""
 
     @classmethod
     def of(cls, config: Config, device: str) -> "StateFile":
@@ -40,16 +40,16 @@ class StateFile:
 
     def take(self) -> tuple[str, Ledger]:
         """The stored run and ledger. Their credit is reserved on disk before it is handed out."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self.path.parent.mkdir(parents=True, exist_ok=True)
         stored = _Stored(format=FORMAT)
         try:
-            stored = msgspec.json.decode(self._path.read_bytes(), type=_Stored)
+            stored = msgspec.json.decode(self.path.read_bytes(), type=_Stored)
         except FileNotFoundError:
             pass
         except (msgspec.DecodeError, UnicodeDecodeError):
-            log.warning("%s is damaged, so this device starts with no saved power.", self._path)
+            log.warning("%s is damaged, so this device starts with no saved power.", self.path)
         if stored.format > FORMAT:
-            raise OmuaaError(f"{self._path} was written by a newer omuaa. Upgrade this one.")
+            raise OmuaaError(f"{self.path} was written by a newer omuaa. Upgrade this one.")
         books = stored.run, Ledger(np.array([stored.queue]), np.array([stored.credit]))
         if stored.credit:
             self.save(*books, last=False)
@@ -59,6 +59,6 @@ class StateFile:
         credit = max(float(ledger.credit[0]), 0.0) if last else 0.0
         stored = _Stored(format=FORMAT, run=run, queue=float(ledger.queue[0]), credit=credit)
         if run and (content := msgspec.json.encode(stored)) != self._written:
-            with replacing(self._path) as file:
+            with replacing(self.path) as file:
                 file.write(content)
             self._written = content

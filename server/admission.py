@@ -72,7 +72,7 @@ class Admission:
             if member.online and not busy and now > member.heard_at + SILENCE_S:
                 member.online = member.joined = False
         present = [member for member in self.members.values() if member.online]
-        if self._plan is not None or not self._enough(len(present), now):
+        if self._plan is not None or not self._enough(len(present), self._fleet.devices, now):
             return ()
         present.sort(key=lambda member: (len(member.id), member.id))
         try:
@@ -89,18 +89,21 @@ class Admission:
     def holdup(self, now: float) -> str:
         """Why rounds should not start yet, if they should not."""
         members = self.members.values()
-        if self._plan is None or self._run.progress.round == 0:
-            count = sum(member.able if self._plan else member.online for member in members)
-            if self._plan is None or not self._enough(count, now):
-                return self._trouble or f"{count} of {self._fleet.devices} devices have joined."
+        if self._plan is None:
+            count = sum(member.online for member in members)
+            return self._trouble or f"{count} of {self._fleet.devices} devices have joined."
+        if self._run.progress.round == 0:
+            count, welcomed = sum(member.able for member in members), len(self._run.tallies)
+            if not self._enough(count, welcomed, now):
+                return f"{count} of {welcomed} devices have loaded the model."
         waited_since = now - self._fleet.rejoin_wait_s
         if away := [m.id for m in members if m.left_at > waited_since and not m.able]:
             return f"Waiting a moment for {', '.join(away[:5])} to come back."
         return ""
 
-    def _enough(self, count: int, now: float) -> bool:
+    def _enough(self, count: int, expected: int, now: float) -> bool:
         patient = now < self._last_arrival + self._fleet.join_wait_s
-        return count >= (self._fleet.devices if patient else self._fleet.quorum)
+        return count >= (expected if patient else self._fleet.quorum)
 
     def _fix_terms(self) -> None:
         run = self._run

@@ -14,6 +14,7 @@ from omuaa.training.run import Run
 from omuaa.training.setup import Materials
 from server.admission import Admission
 from server.device_scores import DeviceScores
+from server.roster import Member
 from server.rounds import Rounds
 
 _CHORES_EVERY_S = 0.1
@@ -55,11 +56,11 @@ class Coordinator(Node):
                 rounds.take_sum(message)
             case Hello():
                 replies += self.admission.greet(message, now)
-                rounds.reconsider(members[message.device])
+                self._reconsider(members[message.device], now)
             case Goodbye() if (member := members.get(message.device)) and member.hello:
                 if member.hello.boot == message.boot:
                     self.admission.dismiss(member, now)
-                    rounds.reconsider(member)
+                    self._reconsider(member, now)
             case ScoreReply() if self._scores:
                 self._scores.take(message, now)
             case AirStatus():
@@ -89,13 +90,21 @@ class Coordinator(Node):
             self._chores_at = now + _CHORES_EVERY_S
             messages += () if self.run.ended else self.admission.tick(now)
             if self._scores:
-                self._scores.book(now)
+                members = self.admission.members.values()
+                self._scores.excuse([m.id for m in members if m.overdue or not m.able], now)
         messages += rounds.advance(now)
         if rounds.attempt is None and not self.run.ended:
             messages += self._between_rounds(now)
         due_at = rounds.attempt.due_at if rounds.attempt else self._next_round_at
         self.wake_at = min(self._chores_at, due_at if due_at > now else math.inf)
         return messages
+
+    def _reconsider(self, member: Member, now: float) -> None:
+        """One that has left or restarted will not answer what it was asked."""
+        if not member.able:
+            self.rounds.excuse(member)
+            if self._scores:
+                self._scores.excuse([member.id], now)
 
     def _between_rounds(self, now: float) -> Sequence[Message]:
         run, messages = self.run, list[Message]()

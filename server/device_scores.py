@@ -1,7 +1,8 @@
 """Scoring with no test set: the devices score each model on the data that they hold out."""
 
+import itertools
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from omuaa.protocol.rounds import ScoreReply, ScoreRequest
@@ -36,7 +37,7 @@ class DeviceScores:
                 self._polls.append(_Poll(round, now + _PATIENCE_S, set(devices), {}))
                 requests.append(ScoreRequest(run=run.progress.id, round=round, params=params))
         run.unscored.clear()
-        self.book(now)
+        self._book(now)
         return requests
 
     def take(self, reply: ScoreReply, now: float) -> None:
@@ -46,9 +47,14 @@ class DeviceScores:
             if poll.round == reply.round and reply.device in poll.awaited:
                 poll.awaited.remove(reply.device)
                 poll.scores[reply.device] = Score(reply.hits, reply.count)
-        self.book(now)
+        self._book(now)
 
-    def book(self, now: float) -> None:
+    def excuse(self, absent: Iterable[str], now: float) -> None:
+        for device, poll in itertools.product(absent, self._polls):
+            poll.awaited.discard(device)
+        self._book(now)
+
+    def _book(self, now: float) -> None:
         polls = self._polls
         while polls and (not polls[0].awaited or now >= polls[0].due_at or len(polls) > _MAX_OPEN):
             poll = polls.popleft()

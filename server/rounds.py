@@ -113,13 +113,12 @@ class Rounds:
                 expect(total.values, np.float32, len(run.params), "the sum")
         attempt.total = attempt.total or total
 
-    def reconsider(self, member: Member) -> None:
-        """One that has left or restarted will not answer, and has lost its next estimate."""
-        if not member.able:
-            if self.attempt and member in self.attempt.members:
-                self.attempt.awaited.discard(member)
-                self.attempt.streak = -1
-            self._unbroken = None
+    def excuse(self, member: Member) -> None:
+        """It has also lost the estimate that it was given ahead, so the streak ends."""
+        if self.attempt and member in self.attempt.members:
+            self.attempt.awaited.discard(member)
+            self.attempt.streak = -1
+        self._unbroken = None
 
     def abandon(self) -> None:
         if self.attempt:
@@ -180,9 +179,9 @@ class Rounds:
                 self._reject(fault)
                 return
             self._guard.accepted(attempt.members)
-            arrived = attempt.arrived(total)
-            self._receipts[_slots(arrived)] = attempt.number
-            run.complete(params, total.weight, reports, slots, np.isin(slots, _slots(arrived)), now)
+            arrived = _slots(attempt.arrived(total))
+            self._receipts[arrived] = attempt.number
+            run.complete(params, total.weight, reports, slots, arrived, now)
             run.calibrate(reports, total.noise)
             self.error_db = total.error_db
             if len(reporters) == len(attempt.members) and not attempt.closing:

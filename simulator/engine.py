@@ -103,7 +103,7 @@ class Engine:
         params = run.next_model(total, arrived_weight)
         if not np.isfinite(params).all():
             return False
-        arrived = np.concatenate(arrivals)
+        arrived = np.flatnonzero(np.concatenate(arrivals))
         run.complete(params, arrived_weight, reports, self._slots, arrived, time.monotonic())
         if not run.scheme.clairvoyant:
             run.calibrate(reports, self._air.noise)

@@ -111,7 +111,7 @@ class Run:
         arrived: Array,
         now: float,
     ) -> None:
-        """Makes `params` the model. `slots` and the mask `arrived` run parallel to `reports`."""
+        """Makes `params` the model. `slots` made the reports, and the slots `arrived` the sum."""
         progress = self.progress
         self._proven, self.params = (progress.model_round, self.params), params
         progress.round = progress.model_round = progress.round + 1
@@ -121,10 +121,12 @@ class Run:
         progress.loss_sum += progress.loss
         if progress.first_loss is None:
             progress.first_loss = progress.loss
-        parts = np.empty(len(slots), PART)
-        parts["slot"], parts["power"], parts["queue"] = slots, reports.power, reports.queue
-        parts = parts[arrived]
-        self.tallies["rounds"][parts["slot"]] += 1
+        power = np.zeros(len(self.tallies))  # it stays so where a report was lost
+        power[slots] = reports.power
+        parts = np.empty(len(arrived), PART)
+        parts["slot"], parts["power"] = arrived, power[arrived]
+        parts["queue"] = self.tallies["queue"][arrived]
+        self.tallies["rounds"][arrived] += 1
         self.unsaved_rounds.append(
             Round(
                 round=progress.round,

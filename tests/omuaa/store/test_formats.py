@@ -1,0 +1,60 @@
+"""What users have stored must open in every later release. Never remake these samples."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from omuaa.errors import OmuaaError
+from omuaa.store.database import RunDatabase
+from omuaa.store.folder import RunFolder
+from omuaa.store.saved_model import SavedModel
+from omuaa.training.summary import summarize
+from tests.support.network import Network, small_config
+
+SAMPLE = Path(__file__).parents[2] / "formats" / "run-1"
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return Path(shutil.copytree(SAMPLE, tmp_path / "run"))
+
+
+def test_a_run_of_format_1_opens_whole(folder):
+    with closing(RunDatabase.for_reading(folder)) as database:
+        run, history = database.load(), list(database.rounds())
+    summary, model = summarize(run), SavedModel.load(folder)
+    assert (summary.state, summary.rounds, len(summary.devices)) == ("finished", 20, 4)
+    assert [row.round for row in history if row.accuracy] == [10, 20]
+    assert summary.mean_loss == pytest.approx(np.mean([row.loss for row in history]))
+    assert history[-1].parts["slot"].tolist() == [0, 1, 2, 3]
+    assert np.array_equal(model.params, run.params)
+    assert (model.round, model.schema.classes) == (20, ("0", "1", "2", "3"))
+
+
+def test_a_run_of_format_1_can_be_extended(folder):
+    network = Network(small_config(rounds=30), start=False)
+    network.database = RunDatabase.for_writing(folder)
+    for name in ("server", "channel", *network.shards):
+        network.start(name)
+    network.finish()
+    assert [row.round for row in network.database.rounds()] == list(range(1, 31))
+
+
+def test_a_newer_or_damaged_run_is_refused(folder):
+    with closing(sqlite3.connect(folder / "run.sqlite")) as connection:
+        connection.execute("PRAGMA user_version = 99")
+    with pytest.raises(OmuaaError, match="newer omuaa"):
+        RunDatabase.for_writing(folder)
+    for name, opener in (("run.sqlite", RunDatabase.for_reading), ("model.npz", SavedModel.load)):
+        (folder / name).write_bytes(b"?" * 5000)
+        with pytest.raises(OmuaaError, match=name):
+            opener(folder)
+
+
+def test_a_second_writer_is_refused(folder):
+    with closing(RunFolder(folder, resume=True)), pytest.raises(OmuaaError, match="Another"):
+        RunFolder(folder, resume=True)

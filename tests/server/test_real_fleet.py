@@ -1,0 +1,120 @@
+"""The three roles as separate processes on a real Mosquitto."""
+
+import json
+import random
+import resource
+import threading
+import time
+from contextlib import closing
+
+import httpx
+import numpy as np
+import paho.mqtt.publish
+import pytest
+
+from device_agent.service import build_host
+from omuaa.config import load_config
+from omuaa.data.sources import open_training_data
+from omuaa.protocol import air, membership, rounds, wire
+from omuaa.protocol.node import Stopping
+from omuaa.store.database import RunDatabase
+from omuaa.training.cohort import Cohort
+from simulator.demo.brokers import free_port
+from tests.support.processes import wait_for
+
+
+class Fleet:
+    def __init__(self, processes, settings="", agents=2, broker_settings=""):
+        self.processes, self.port, self.broker_port = processes, free_port(), free_port()
+        url, _ = processes.mosquitto(self.broker_port, broker_settings)
+        self.config = processes.folder / "fleet.toml"
+        self.config.write_text(
+            f'broker.url = "{url}"\nserver.port = {self.port}\nfleet.devices = 2\n'
+            f'data.path = "sample"\ndata.partition = "iid"\n{settings}'
+        )
+        self.agents = [processes.omuaa("agent", self.config, "--shard", k) for k in range(agents)]
+        self.channel = processes.omuaa("channel", self.config)
+
+    def serve(self, *options):
+        return self.processes.omuaa("server", self.config, *options)
+
+    def status(self):
+        try:
+            return httpx.get(f"http://127.0.0.1:{self.port}/api/v1/status").json()
+        except httpx.TransportError:
+            return {"round": 0, "state": None}
+
+    def advances(self):
+        start = self.status()["round"]
+        return wait_for(lambda: (round := self.status()["round"]) > start + 5 and round)
+
+    def stored_rounds(self):
+        with closing(RunDatabase.for_reading(self.processes.folder / "runs/run")) as database:
+            return [row.round for row in database.rounds()]
+
+
+def test_one_run_through_garbage_a_full_disk_and_a_crash(processes, omuaa):
+    fleet = Fleet(processes, "run.endless = true\nrun.keep_model_every_s = 0.5")
+    server = fleet.serve()
+    fleet.advances()
+
+    second = omuaa("server", fleet.config, "--port", 0)
+    assert (second.returncode, "Another process" in second.stderr) == (1, True)
+
+    luck, header = random.Random(0), next(wire.encode(membership.RollCall()))[:12]
+    kinds = [air.Burst, air.Sum, air.Open, rounds.Report, rounds.Announce, membership.Hello]
+    garbage = [
+        (wire.topic("fleet", kind, "dev-00"), start + luck.randbytes(size))
+        for kind in kinds
+        for start in (b"", header)
+        for size in (0, 5, 5000)
+    ]
+    paho.mqtt.publish.multiple(garbage, hostname="127.0.0.1", port=fleet.broker_port)
+    wait_for(lambda: fleet.status()["dropped_messages"] >= 30)
+    fleet.advances()
+
+    # A limit on file size fails writes as a full disk does, and needs no privilege.
+    unlimited = resource.prlimit(server.pid, resource.RLIMIT_FSIZE)
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, (4096, unlimited[1]))
+    wait_for(lambda: fleet.status()["state"] == "paused")
+    assert "cannot be saved" in fleet.status()["reason"]
+    assert fleet.status()["round"] <= fleet.stored_rounds()[-1]
+    resource.prlimit(server.pid, resource.RLIMIT_FSIZE, unlimited)
+    shown = fleet.advances()
+    wait_for(lambda: list(processes.folder.glob("runs/run/models/*.npz")))
+
+    server.kill()
+    server.wait()
+    assert fleet.stored_rounds()[:shown] == list(range(1, shown + 1))
+    fleet.serve()
+    wait_for(lambda: fleet.status()["round"] > shown + 50)
+    assert [process.poll() for process in (*fleet.agents, fleet.channel)] == [None] * 3
+
+
+def test_case_1_a_step_may_outlast_the_keepalive(processes):
+    settings = "run.rounds = 2\nbroker.keepalive_s = 1\nfleet.deadline_s = 60"
+    fleet = Fleet(processes, settings, agents=1)
+    server = fleet.serve("--exit-when-done", "--json", "--scheme", "error-free")
+    config = load_config(fleet.config, {"agent.state_dir": processes.folder})
+    host = build_host(config, "slow", open_training_data("sample", config.data))
+    with pytest.MonkeyPatch.context() as patch:
+        train = Cohort.train
+        # Mosquitto 2.0 looks for silent clients only every 5 s.
+        patch.setattr(Cohort, "train", lambda *a: (time.sleep(8 * (a[2] == 2)), train(*a))[1])
+        thread = threading.Thread(target=host.run)
+        thread.start()
+        code = server.wait(120)
+        host.post(Stopping())
+        thread.join()
+    summary = json.loads(processes.output(server).splitlines()[-1])
+    assert code == 0
+    assert [(d["rounds"], d["missed_rounds"]) for d in summary["devices"]] == [(2, 0), (2, 0)]
+
+
+def test_two_million_parameters_pass_a_broker_with_a_2_mb_limit(processes):
+    settings = 'model.kind = "mlp"\nmodel.hidden = [2560]\nrun.rounds = 4\nfleet.deadline_s = 100'
+    fleet = Fleet(processes, settings, broker_settings="max_packet_size 2000000\n")
+    server = fleet.serve("--exit-when-done", "--json", "--scheme", "omuaa-delta")
+    assert server.wait(300) == 0
+    assert json.loads(processes.output(server).splitlines()[-1])["accuracy"] > 0.3
+    assert np.load(processes.folder / "runs/run/model.npz")["params"].size > 2_000_000

@@ -1,4 +1,4 @@
-"""The `[channel]` section: the band, and the air as it is emulated. See docs/config.md."""
+"""The `[channel]` section: the band, and the air as it is emulated. See docs/method.md."""
 
 from typing import Annotated
 
@@ -23,6 +23,7 @@ class ChannelSettings(Section, frozen=True):
     delay_spread_s: Annotated[float, Meta(gt=0, le=1e-2)] = 3e-7
     rician_k: Annotated[float, Meta(ge=0, le=1e6)] = 0.0
     trace: FilePath | None = None
+    trace_step: Annotated[int, Meta(ge=0, le=10**6)] = 1
 
     estimation_error_db: Annotated[float, Meta(ge=-200, le=30)] | None = None
     phase_error_deg: Annotated[float, Meta(ge=0, le=180)] = 0.0

@@ -53,7 +53,12 @@ class Local:
     def precode(self, values: Array) -> Array:
         """s = (w / λ) · conj(h) / |h|² · values. A zero gain sends nothing."""
         inverse = self.gains.conj()
-        inverse *= (self.weight / np.float32(self.scale)) / self.gain_power
+        factor = (self.weight / np.float32(self.scale)) / self.gain_power
+        if values.shape == factor.shape and values.dtype == factor.dtype:
+            factor *= values  # a real product is several times faster than a complex one
+            inverse *= factor
+            return inverse
+        inverse *= factor
         symbols: Array = inverse * values
         return symbols
 
@@ -77,12 +82,6 @@ class Reports(NamedTuple):
     demand: Array  # ‖s‖² / B as the scheme asked for it
     power: Array  # ‖s‖² / B as it left the amplifier
     queue: Array
-
-    def fitting_scale(self, rms: Array | float, layout: Layout) -> float:
-        """The λ at which the neediest device sends values of this size on a mean gain."""
-        budget = self.budget_mw * layout.duration
-        needed = self.weight * rms * np.sqrt(layout.size / (budget * self.gain))
-        return float(needed.max())
 
 
 class Scheme(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -7,6 +7,7 @@ from msgspec import field
 
 from omuaa.arrays import Array
 from omuaa.config.fields import NonNegative, Positive, PositiveOrInfinite
+from omuaa.schemes import calibration
 from omuaa.schemes.base import Local, Reports, Scheme, Transmission
 from omuaa.schemes.layout import Layout
 
@@ -41,22 +42,17 @@ class Omuaa(Scheme, frozen=True):
     def calibrate(
         self, scale: float | None, model: Array, reports: Reports, noise: float, layout: Layout
     ) -> float:
-        """A small λ squeezes the model to fit the budget, and a large one drowns the updates.
-
-        So λ follows the geometric mean of the two limits: where the model just fits, and where
-        the noise is as large as an update.
-        """
+        """Leans towards the size of an update: the model shrinks until it fits any λ."""
         if self.scale is not None:
             return self.scale
-        update_rms = math.sqrt(reports.weight @ reports.update_rms**2 / reports.weight.sum())
-        model_rms = math.sqrt(float(model @ model) / layout.size + update_rms**2)
-        fits = reports.fitting_scale(model_rms, layout)
-        drowns = update_rms / math.sqrt(noise) if noise else math.inf
-        # Past a hundred times `fits`, nothing is squeezed and more room buys nothing.
-        target = min(1.5 * math.sqrt(fits * drowns), 100 * fits)
-        return target if scale is None else scale * math.pow(target / scale, 0.1)
+        update = calibration.update_rms(reports, model)
+        sent = math.hypot(calibration.model_rms(model), update)
+        fits = calibration.fitting_scale(reports, sent, layout)
+        target = calibration.balance(fits, update, noise, lean=1 / 3, factor=1.1)
+        return calibration.approach(scale, target, pace=0.1)
 
     @staticmethod
     def _gamma(local: Local) -> float:
-        """θ falls as the model grows, so γ′ grows with it: a queue then always bites alike."""
-        return 0.006 * float(local.model @ local.model) / local.learning_rate
+        """γ′ makes a queue bite harder on a weaker link, but never so hard as to wipe the model."""
+        noise, model = local.scale**2 * local.layout.size, float(local.model @ local.model)
+        return min(0.25 * noise, 0.05 * model) / local.learning_rate

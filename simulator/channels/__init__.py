@@ -8,10 +8,12 @@ from simulator.channels.base import Fading
 from simulator.channels.ideal import Ideal
 from simulator.channels.multipath import Multipath
 from simulator.channels.rayleigh import Rayleigh
+from simulator.channels.trace import Trace
 
 CHANNELS: dict[str, Callable[[ChannelSettings], Fading]] = {
     "rayleigh": Rayleigh,
     "multipath": Multipath,
+    "trace": Trace,
     "ideal": Ideal,
 }
 

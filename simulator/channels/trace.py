@@ -1,0 +1,83 @@
+"""Measured gains, replayed from a `.npy` file of time × link × tone."""
+
+from pathlib import Path
+
+import numpy as np
+
+from omuaa.arrays import Array
+from omuaa.config.channel import ChannelSettings
+from omuaa.errors import OmuaaError
+from omuaa.randomness import words
+
+MAX_GAINS = 2**25  # 256 MiB as complex64
+
+
+class Trace:
+    """Each device replays one link from its own starting time, round and round.
+
+    Magnitude and phase are interpolated apart: measured phase turns fast from tone to tone, and
+    a straight line between two complex gains would cut through fades that were never there.
+    """
+
+    def __init__(self, settings: ChannelSettings) -> None:
+        if settings.trace is None:
+            raise OmuaaError("The trace channel needs a file. Set channel.trace to a .npy file.")
+        measured = _read(Path(settings.trace))
+        tones = measured.shape[2]
+        position = np.linspace(0, tones - 1, settings.subchannels)
+        self._below = position.astype(np.intp)
+        self._above = np.minimum(self._below + 1, tones - 1)
+        self._share = (position - self._below).astype(np.float32)
+        self._step = settings.trace_step
+        self._phase = np.unwrap(np.angle(measured), axis=2).astype(np.float32)
+        magnitude = np.abs(measured)
+        magnitude /= magnitude.max(axis=(0, 2), keepdims=True)
+        self._magnitude = (magnitude / np.sqrt(self._mean_power(magnitude))).astype(np.float32)
+
+    def gains(self, keys: Array, round: int, frames: int) -> Array:
+        times, links, _ = self._magnitude.shape
+        drawn = words(keys, "trace", 0, 2).astype(np.int64)
+        at = (drawn[:, 0] + round * self._step % times) % times, drawn[:, 1] % links
+        magnitude, phase = self._spread(self._magnitude[at]), self._spread(self._phase[at])
+        gains = np.empty((len(keys), 1, len(self._share)), np.complex64)
+        gains[:, 0].real, gains[:, 0].imag = magnitude * np.cos(phase), magnitude * np.sin(phase)
+        return gains
+
+    def _spread(self, rows: Array) -> Array:
+        below = rows[:, self._below]
+        spread: Array = below + self._share * (rows[:, self._above] - below)
+        return spread
+
+    def _mean_power(self, magnitude: Array) -> Array:
+        """Of each link after interpolation, (links, 1), without interpolating the whole trace."""
+        own = np.square(magnitude).mean(axis=0, dtype=np.float64)
+        following = np.roll(magnitude, -1, axis=2)
+        joint = (magnitude * following).mean(axis=0, dtype=np.float64)[:, self._below]
+        t = self._share
+        power = (1 - t) ** 2 * own[:, self._below] + t**2 * own[:, self._above]
+        mean: Array = (power + 2 * t * (1 - t) * joint).mean(axis=1, keepdims=True)
+        return np.maximum(mean, 1e-30)
+
+
+def _read(path: Path) -> Array:
+    form = "Save an array of gains, time × link × tone, with numpy.save."
+    try:
+        stored = np.lib.format.open_memmap(path, mode="r")
+    except OSError as error:
+        raise OmuaaError(f"Cannot read the trace {path}: {error.strerror}.") from error
+    except ValueError as error:
+        raise OmuaaError(f"{path} is not a whole .npy file of numbers. {form}") from error
+    if stored.ndim != 3 or not stored.size or stored.dtype.kind not in "cfiu":
+        raise OmuaaError(f"{path} holds {stored.dtype} in the shape {stored.shape}. {form}")
+    if stored.size > MAX_GAINS:
+        raise OmuaaError(
+            f"{path} holds {stored.size:,} gains, and the limit is {MAX_GAINS:,}. "
+            "Keep fewer snapshots."
+        )
+    if not np.isfinite(stored).all():
+        raise OmuaaError(f"{path} holds NaN or infinity. Remove those snapshots.")
+    if stored.dtype.kind != "c" and stored.min() < 0:
+        raise OmuaaError(f"{path} holds negative reals, as decibels would. Give linear gains.")
+    if len(silent := np.flatnonzero(~stored.any(axis=(0, 2)))):
+        raise OmuaaError(f"Link {silent[0]} of {path} is zero throughout. Remove it.")
+    return np.array(stored, np.result_type(stored.dtype, np.complex64))

@@ -6,6 +6,7 @@ from typing import Any
 from omuaa.config.channel import ChannelSettings
 from omuaa.config.data import DataSettings
 from omuaa.config.fields import Name, Section
+from omuaa.config.radio import RadioSettings
 from omuaa.config.roles import AgentSettings, BrokerSettings, ServerSettings
 from omuaa.config.run import (
     DeviceSettings,
@@ -39,6 +40,7 @@ class Config(Section, frozen=True):
     broker: BrokerSettings = BrokerSettings()
     server: ServerSettings = ServerSettings()
     agent: AgentSettings = AgentSettings()
+    radio: RadioSettings = RadioSettings()
 
     @property
     def scheme_name(self) -> str:

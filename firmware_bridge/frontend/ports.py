@@ -1,0 +1,140 @@
+"""The ports that a front-end can be served on: a pty, a serial device or a loopback socket."""
+
+import os
+import socket
+from abc import ABC, abstractmethod
+from contextlib import suppress
+from pathlib import Path
+
+import serial
+
+from omuaa.errors import OmuaaError
+
+_READ_SIZE = 65_536
+
+
+class Port(ABC):
+    """A byte stream that never blocks."""
+
+    @abstractmethod
+    def fileno(self) -> int:
+        """What to wait on."""
+
+    def read(self) -> bytes:
+        """Whatever has arrived. Raises OSError if the port has gone."""
+        try:
+            data = os.read(self.fileno(), _READ_SIZE)
+        except BlockingIOError:
+            return b""
+        if not data:
+            raise ConnectionResetError("the other end closed")
+        return data
+
+    def write(self, data: bytes) -> int:
+        """How much of `data` the port took."""
+        try:
+            return os.write(self.fileno(), data)
+        except BlockingIOError:
+            return 0
+
+    @abstractmethod
+    def reopen(self) -> None:
+        """Start afresh after an error. Raises OSError if the port is still away."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Give the port up."""
+
+
+class PtyPort(Port):
+    """A new pseudo-terminal, which hosts open through the symbolic link `path`."""
+
+    def __init__(self, path: Path) -> None:
+        if os.path.lexists(path) and not (path.is_symlink() and _names_pty(path)):
+            raise OmuaaError(f"{path} exists and is not a link to a pty. Choose another path.")
+        self._path = path
+        self._ends: tuple[int, ...] = ()
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            self.reopen()
+        except OSError as error:
+            raise OmuaaError(f"Cannot make a pty at {path}: {error.strerror}.") from error
+
+    def fileno(self) -> int:
+        return self._ends[0]
+
+    def reopen(self) -> None:
+        import tty  # POSIX only, and the other ports are not
+
+        self.close()
+        # We hold the host's end open too: without it our end reports errors between hosts.
+        self._ends = os.openpty()
+        tty.setraw(self._ends[1])
+        os.set_blocking(self._ends[0], False)
+        self._path.unlink(missing_ok=True)
+        self._path.symlink_to(os.ttyname(self._ends[1]))
+
+    def close(self) -> None:
+        if self._ends:
+            with suppress(OSError):
+                if str(self._path.readlink()) == os.ttyname(self._ends[1]):
+                    self._path.unlink()
+        for end in self._ends:
+            os.close(end)
+        self._ends = ()
+
+
+def _names_pty(link: Path) -> bool:
+    return str(link.readlink()).startswith(("/dev/pts/", "/dev/ttys"))
+
+
+class SerialPort(Port):
+    """A serial device, such as the /dev/ttyGS0 of a USB gadget."""
+
+    def __init__(self, device: str, baud: int) -> None:
+        try:
+            self._serial = serial.Serial(device, baud, timeout=0, exclusive=True)
+        except (OSError, ValueError) as error:
+            raise OmuaaError(f"Cannot open {device}: {error}. Check the path.") from error
+
+    def fileno(self) -> int:
+        return self._serial.fileno()
+
+    def reopen(self) -> None:
+        self._serial.close()
+        self._serial.open()
+
+    def close(self) -> None:
+        self._serial.close()
+
+
+class SocketPort(Port):
+    """One TCP client at a time. Loopback only, since whoever connects can transmit."""
+
+    def __init__(self, port: int) -> None:
+        try:
+            self._listener = socket.create_server(("127.0.0.1", port))
+        except OSError as error:
+            raise OmuaaError(f"Cannot listen on port {port}: {error.strerror}.") from error
+        self._listener.setblocking(False)
+        self._client: socket.socket | None = None
+        self.number: int = self._listener.getsockname()[1]
+
+    def fileno(self) -> int:
+        return (self._client or self._listener).fileno()
+
+    def read(self) -> bytes:
+        if self._client is None:
+            self._client, _ = self._listener.accept()
+            self._client.setblocking(False)
+            self._client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        return super().read()
+
+    def reopen(self) -> None:
+        if self._client is not None:
+            self._client.close()
+        self._client = None
+
+    def close(self) -> None:
+        self.reopen()
+        self._listener.close()

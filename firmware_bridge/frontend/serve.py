@@ -1,0 +1,69 @@
+"""Serves a bench of radios on their ports, in one thread."""
+
+import logging
+import select
+import threading
+import time
+from collections.abc import Mapping
+
+from firmware_bridge.frontend.firmware import Firmware
+from firmware_bridge.frontend.ports import Port
+from firmware_bridge.frontend.radio import Bench, Radio
+
+log = logging.getLogger("omuaa.radio")
+_IDLE_S = 0.2
+# Replies wait for a stalled host up to this size. It asks again for any that it misses.
+_MAX_UNSENT = 65_536
+
+
+class _Station:
+    """A front-end on its port. Losing the port resets it, as unplugging a board does."""
+
+    def __init__(self, name: str, radio: Radio, port: Port) -> None:
+        self.name, self.radio, self.port = name, radio, port
+        self.firmware = Firmware(radio)
+        self.unsent = b""
+        self.retry_at: float | None = None
+
+    def step(self, readable: bool) -> None:
+        now = time.monotonic()
+        try:
+            if self.retry_at is not None:
+                if now < self.retry_at:
+                    return
+                self.port.reopen()
+                self.retry_at = None
+            replies = self.firmware.feed(self.port.read(), now) if readable else b""
+            replies += self.firmware.poll(now)
+            if len(self.unsent) < _MAX_UNSENT:
+                self.unsent += replies
+            if self.unsent:
+                self.unsent = self.unsent[self.port.write(self.unsent) :]
+        except OSError as error:
+            if self.retry_at is None:
+                log.info("%s: %s; opening it again", self.name, error)
+            self.firmware, self.unsent, self.retry_at = Firmware(self.radio), b"", now + _IDLE_S
+
+
+def serve(bench: Bench, ports: Mapping[str, Port], stop: threading.Event) -> None:
+    """Run until `stop` is set."""
+    stations = [
+        _Station(name, radio, bench.cable(name, ports[name]))
+        for name, radio in bench.radios.items()
+    ]
+    while not stop.is_set():
+        wait = 0.0
+        if not bench.advance():
+            now = time.monotonic()
+            due = [station.firmware.wake_at or now + _IDLE_S for station in stations]
+            wait = min(max(min(due) - now, 0.0), _IDLE_S)
+        ready = _wait([station for station in stations if station.retry_at is None], wait)
+        for station in stations:
+            station.step(station in ready)
+
+
+def _wait(stations: list[_Station], wait_s: float) -> list[_Station]:
+    """Those with something to read, once any port can move."""
+    readers = {station.port.fileno(): station for station in stations}
+    writers = [number for number, station in readers.items() if station.unsent]
+    return [readers[number] for number in select.select(readers, writers, [], wait_s)[0]]

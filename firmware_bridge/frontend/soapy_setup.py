@@ -1,0 +1,131 @@
+"""Opens a SoapySDR device, and refuses one that cannot do the job."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from omuaa.errors import OmuaaError, unknown
+
+LOCK_WAIT_S = 3.0
+# UHD's name. LimeSuite's clock_locked says nothing of where the reference comes from.
+_REFERENCE_SENSOR = "ref_locked"
+_NOT_EXTERNAL = (None, "internal", "none")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SoapyOptions:
+    device: str
+    frequency_hz: float
+    tx_gain_db: float
+    rx_gain_db: float
+    sample_rate_hz: float
+    tx_antenna: str | None = None
+    rx_antenna: str | None = None
+    clock_source: str | None = None
+    time_source: str | None = None
+    full_scale_dbm: float | None = None
+    turnaround_ms: float = 20.0
+    latency_us: float = 0.0
+
+    @property
+    def external_clock(self) -> bool:
+        return self.clock_source not in _NOT_EXTERNAL
+
+
+def load_library() -> Any:
+    try:
+        import SoapySDR
+    except ImportError as error:
+        raise OmuaaError(
+            "SoapySDR's Python binding is missing. Run: sudo apt install --no-install-recommends "
+            "python3-soapysdr, and make the virtual environment with --system-site-packages."
+        ) from error
+    return SoapySDR
+
+
+def set_up(soapy: Any, device: Any, options: SoapyOptions) -> None:
+    """Apply `options` to channel 0, and read back whatever the modem depends on."""
+    if not device.hasHardwareTime() or not device.getNumChannels(soapy.SOAPY_SDR_TX):
+        raise OmuaaError(
+            f"{options.device} cannot transmit at a hardware timestamp, so its bursts could not "
+            "meet in the air. Use a radio that can, such as a USRP, a LimeSDR or a bladeRF."
+        )
+    if options.clock_source is not None:
+        device.setClockSource(
+            _among("clock source", options.clock_source, device.listClockSources())
+        )
+    if options.time_source is not None:
+        device.setTimeSource(_among("time source", options.time_source, device.listTimeSources()))
+    _tune(device, soapy.SOAPY_SDR_RX, options.rx_gain_db, options.rx_antenna, options)
+    _tune(device, soapy.SOAPY_SDR_TX, options.tx_gain_db, options.tx_antenna, options)
+    if device.hasGainMode(soapy.SOAPY_SDR_RX, 0):
+        device.setGainMode(soapy.SOAPY_SDR_RX, 0, False)
+    if options.external_clock and _REFERENCE_SENSOR not in device.listSensors():
+        raise OmuaaError(
+            f"{options.device} has no sensor that shows a lock to --clock-source. Leave that "
+            'option out, and use radio.clock = "free", which needs no reference.'
+        )
+    _wait(
+        lambda: is_locked(soapy, device, options), "The radio does not lock. Check --clock-source"
+    )
+    if options.time_source not in _NOT_EXTERNAL:
+        _catch_pulse(device)
+
+
+def is_locked(soapy: Any, device: Any, options: SoapyOptions) -> bool:
+    wanted = ("clock_locked", _REFERENCE_SENSOR) if options.external_clock else ("clock_locked",)
+    readings = [device.readSensor(name) for name in device.listSensors() if name in wanted]
+    for direction in (soapy.SOAPY_SDR_RX, soapy.SOAPY_SDR_TX):
+        if "lo_locked" in device.listSensors(direction, 0):
+            readings.append(device.readSensor(direction, 0, "lo_locked"))
+    return all(reading == "true" for reading in readings)
+
+
+def _among(what: str, name: str, known: tuple[str, ...]) -> str:
+    if name not in known:
+        raise unknown(what, name, known or ["(this radio has none)"])
+    return name
+
+
+def _tune(
+    device: Any, way: int, gain_db: float, antenna: str | None, options: SoapyOptions
+) -> None:
+    gains = device.getGainRange(way, 0)
+    if not gains.minimum() <= gain_db <= gains.maximum():
+        raise OmuaaError(
+            f"A gain of {gain_db:g} dB is outside this radio's range, {gains.minimum():g} to "
+            f"{gains.maximum():g} dB. Change --tx-gain or --rx-gain."
+        )
+    if antenna is not None:
+        device.setAntenna(way, 0, _among("antenna", antenna, device.listAntennas(way, 0)))
+    device.setSampleRate(way, 0, options.sample_rate_hz)
+    device.setFrequency(way, 0, options.frequency_hz)
+    device.setGain(way, 0, gain_db)
+    # Drivers move to the nearest value that they can reach, and say nothing.
+    for option, wanted, real in (
+        ("--sample-rate", options.sample_rate_hz, device.getSampleRate(way, 0)),
+        ("--frequency", options.frequency_hz, device.getFrequency(way, 0)),
+    ):
+        if not math.isclose(wanted, real, rel_tol=1e-6):
+            raise OmuaaError(
+                f"The radio cannot do {option} {wanted:.0f}: it chose {real:.0f}. Pick a value "
+                "that it supports."
+            )
+
+
+def _catch_pulse(device: Any) -> None:
+    """Zero the counter on the next pulse, which also proves that there is one."""
+    marker_ns = 1000 * 10**9
+    device.setHardwareTime(marker_ns)
+    device.setHardwareTime(0, "PPS")
+    _wait(lambda: device.getHardwareTime() < marker_ns, "No PPS arrives. Check --time-source")
+
+
+def _wait(condition: Callable[[], bool], complaint: str) -> None:
+    give_up_at = time.monotonic() + LOCK_WAIT_S
+    while not condition():
+        if time.monotonic() > give_up_at:
+            raise OmuaaError(f"{complaint} and its cable.")
+        time.sleep(0.05)

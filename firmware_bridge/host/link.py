@@ -1,0 +1,148 @@
+"""Requests and replies over a serial port, with retries."""
+
+import random
+import time
+from typing import Protocol, TypeVar
+
+import serial
+
+from firmware_bridge.protocol import messages as m
+from firmware_bridge.protocol.framing import MAX_BODY, FrameParser, encode_frame
+from omuaa.errors import OmuaaError
+
+Reply = TypeVar("Reply", bound=m.Message)
+
+RETRY_S = 0.25
+PATIENCE_S = 4.0
+# A serial byte is a start bit, eight bits and a stop bit.
+_BITS_A_BYTE = 10
+
+
+class RadioError(OmuaaError):
+    """The port failed, or the front-end did not answer as the protocol says."""
+
+
+class RefusedError(RadioError):
+    """The front-end answered with ERROR."""
+
+    def __init__(self, message: str, fault: int) -> None:
+        super().__init__(message)
+        self.fault = fault
+
+
+class Wire(Protocol):
+    """A byte stream to a front-end. Each method raises OSError if it has failed."""
+
+    name: str
+    byte_s: float
+
+    def write(self, data: bytes) -> None: ...
+
+    def read(self) -> bytes:
+        """Whatever has arrived, after a short wait if nothing has."""
+
+    def close(self) -> None: ...
+
+
+class SerialWire:
+    """A serial device or any pyserial URL."""
+
+    def __init__(self, url: str, baud: int) -> None:
+        self.name, self.byte_s = url, _BITS_A_BYTE / baud
+        try:
+            self._port = serial.serial_for_url(url, baud, timeout=0.05, do_not_open=True)
+            self._port.exclusive = True
+            # pyserial's RFC 2217 client refuses a write timeout; its socket has one of its own.
+            if not url.lower().startswith("rfc2217://"):
+                self._port.write_timeout = PATIENCE_S
+            self._port.open()
+        except (OSError, ValueError) as error:
+            raise RadioError(
+                f"Cannot open the radio at {url}: {error}. Check that it is plugged in, that no "
+                "other program has it, and that this user may use serial ports (group dialout)."
+            ) from error
+        self._socket = url.lower().startswith("socket://")
+
+    def write(self, data: bytes) -> None:
+        self._port.write(data)
+
+    def read(self) -> bytes:
+        if self._socket:
+            # Here in_waiting is only ever 0 or 1, so we take the rest without waiting.
+            return self._read_socket()
+        return self._port.read(self._port.in_waiting or 1)
+
+    def _read_socket(self) -> bytes:
+        first = self._port.read(1)
+        wait, self._port.timeout = self._port.timeout, 0
+        rest = self._port.read(65_536)
+        self._port.timeout = wait
+        return first + rest
+
+    def close(self) -> None:
+        self._port.close()
+
+
+class Link:
+    """One request at a time, which is the flow control: a reply says that there is room again."""
+
+    def __init__(self, wire: Wire, *, patience_s: float = PATIENCE_S) -> None:
+        self.wire = wire
+        self.retries = 0
+        self.max_body = m.MIN_BODY
+        self._patience_s = patience_s
+        self._parser = FrameParser()
+        # A reply to the port's last user must not pass for ours.
+        self._sequence = random.randrange(1, 0xFFFF)
+
+    def hello(self) -> m.Info:
+        info = self.ask(m.Hello(), m.Info)
+        if info.version != m.VERSION or info.max_body < m.MIN_BODY:
+            raise RadioError(f"{self.wire.name} does not speak protocol version {m.VERSION}.")
+        self.max_body = min(info.max_body, MAX_BODY)
+        return info
+
+    def ask(self, request: m.Message, expected: type[Reply], *, held_s: float = 0.0) -> Reply:
+        """Send `request` until its reply comes. The front-end may hold that back for `held_s`."""
+        self._sequence = self._sequence % 0xFFFF + 1
+        try:
+            reply = self._exchange(encode_frame(m.to_frame(request, self._sequence)), held_s)
+        except OSError as error:
+            raise RadioError(f"Lost the radio at {self.wire.name}: {error}.") from error
+        except ValueError as error:
+            raise RadioError(f"{self.wire.name} sent a malformed reply: {error}.") from error
+        asked = type(request).__name__.upper()
+        if isinstance(reply, m.Error):
+            text = reply.text.decode(errors="replace") or f"fault {reply.fault}"
+            raise RefusedError(f"{self.wire.name} refused {asked}: {text!r}.", reply.fault)
+        if not isinstance(reply, expected):
+            answered = type(reply).__name__.upper()
+            raise RadioError(f"{self.wire.name} answered {asked} with {answered}.")
+        return reply
+
+    def _exchange(self, data: bytes, held_s: float) -> m.Message:
+        longest_s = held_s + (len(data) + self.max_body) * self.wire.byte_s
+        give_up_at = time.monotonic() + self._patience_s + 4 * longest_s
+        while time.monotonic() < give_up_at:
+            self.wire.write(data)
+            reply = self._await(time.monotonic() + RETRY_S + longest_s)
+            if reply is not None:
+                return reply
+            self.retries += 1
+        raise RadioError(
+            f"The radio at {self.wire.name} does not answer. Check its power, its firmware and "
+            "the baud rate (radio.baud)."
+        )
+
+    def _await(self, until: float) -> m.Message | None:
+        """The reply, or None as soon as it is clear that the request must go again."""
+        while time.monotonic() < until:
+            damaged = False
+            for frame in self._parser.feed(self.wire.read()):
+                if frame is None or (frame.kind, frame.sequence) == (m.Error.KIND, 0):
+                    damaged = True
+                elif frame.sequence == self._sequence and frame.kind >= m.Ok.KIND:
+                    return m.from_frame(frame)
+            if damaged:
+                break
+        return None

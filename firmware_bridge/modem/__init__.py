@@ -1,0 +1,1 @@
+"""The OFDM modem: pure signal processing, which sees samples and nothing else."""

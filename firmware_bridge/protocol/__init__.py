@@ -1,0 +1,1 @@
+"""The serial protocol as bytes, with no I/O. docs/serial-protocol.md is its specification."""

@@ -1,0 +1,144 @@
+"""Brings up a testbed from one machine: sums known vectors, and measures what went wrong."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from firmware_bridge.frontend.radio import SERVER
+from firmware_bridge.host.device import DeviceDriver
+from firmware_bridge.host.link import Link, Wire
+from firmware_bridge.host.server import Heard, Plan, ServerDriver, new_tag
+from firmware_bridge.host.settings import device_settings, server_settings
+from firmware_bridge.modem.estimation import delay_profile
+from firmware_bridge.modem.ofdm import Complex, Numerology, energy
+from firmware_bridge.protocol.messages import State
+from omuaa.config import Config
+from omuaa.randomness import generator
+
+# Nothing is sent on tones this far below their link's mean gain.
+_FADE = 0.1
+_TTL_S = 600.0
+_REPORT_WAIT_S = 0.2
+
+
+@dataclass
+class Tally:
+    """Known sums against received ones."""
+
+    error: float = 0.0
+    signal: float = 0.0
+
+    @property
+    def nmse_db(self) -> float | None:
+        return float(10 * np.log10(self.error / self.signal)) if self.signal else None
+
+
+@dataclass
+class LinkRecord:
+    """`alone` counts the sums in which only this device sent data. `gains` has one row a sum."""
+
+    alone: Tally = field(default_factory=Tally)
+    gains: list[Complex] = field(default_factory=list)
+    offset_hz: float | None = None
+    heard: int = 0
+    trouble: str = ""
+
+
+class Testbed:
+    __test__ = False  # despite the name
+
+    def __init__(self, config: Config, wires: Mapping[str, Wire]) -> None:
+        """`wires` reach the server's front-end, under SERVER, and each device's."""
+        self._config = config
+        self.server = ServerDriver(Link(wires[SERVER]), server_settings(config))
+        self.devices = {
+            name: DeviceDriver(Link(wire), device_settings(config, config.power_dbm(name)))
+            for name, wire in wires.items()
+            if name != SERVER
+        }
+        self.links = {name: LinkRecord() for name in self.devices}
+        self.total = Tally()
+        self.sums: list[Heard] = []
+        self._rng = generator(config.run.seed, "known vectors")
+
+    def add(self, frames: int = 16, *, only: str | None = None, two_reals: bool = False) -> None:
+        """One sum of independent Gaussian vectors, from every device or from `only` one."""
+        names = list(self.devices) if only is None else [only]
+        delay = max(driver.delay for driver in (self.server, *self.devices.values()))
+        plan = Plan(names, new_tag(), delay, self._config.radio.pilot_frames)
+        for slot, name in enumerate(names):
+            self.devices[name].sound(plan.pilot_turn(slot), plan.pilot_frames, _TTL_S)
+        seats = self.server.estimate(plan, names)
+        for slot, name in enumerate(names):
+            if not self._sent(name, plan.pilot_turn(slot).tag, "its pilots"):
+                seats.pop(name, None)
+            elif name not in seats:
+                self.links[name].trouble = "the server did not hear its pilots"
+        if not seats:
+            return
+        gains = {name: self.devices[name].gains(seat) for name, seat in seats.items()}
+        known = np.zeros((frames, self.server.settings.tones), np.complex64)
+        for name, (values, symbols) in self._payloads(gains, frames, two_reals).items():
+            driver, seat = self.devices[name], seats[name]
+            on_air = driver.load(plan.tag, seat, symbols)
+            driver.arm(plan.burst_turn, plan.pilot_turn(seat.slot).tag, seat, on_air, _TTL_S)
+            known += values
+        weights = dict.fromkeys(seats, 1 / len(seats))
+        heard = self.server.add(plan, seats, weights, frames, self._config.radio.max_error_db)
+        for name in seats:
+            self._sent(name, plan.tag, "its burst")
+        tally = self.total if only is None else self.links[only].alone
+        tally.error += energy((heard.values if two_reals else heard.values.real) - known.ravel())
+        tally.signal += energy(known)
+        if only is None:
+            self.sums.append(heard)
+            for name, link in self.links.items():
+                link.gains.append(gains.get(name, np.zeros_like(known[0])))
+                link.heard += name in heard.arrivals
+
+    def snr_db(self, name: str) -> float | None:
+        """Of one tone, at the device's budget."""
+        settings, rows = self.devices[name].settings, self._sounded(name)
+        if not rows:
+            return None
+        gain = np.mean([energy(row) for row in rows]) / settings.tones
+        return float(10 * np.log10(gain * settings.power_mw / settings.tones))
+
+    def delay_us(self, name: str) -> float | None:
+        """How long after its time the link's strongest path arrives."""
+        settings, rows = self.devices[name].settings, self._sounded(name)
+        if not rows:
+            return None
+        grid = Numerology.fitting(settings.tones)
+        samples = grid.signed(np.argmax(delay_profile(rows[-1], grid)))
+        return float(1e6 * samples / (grid.size * settings.spacing_hz))
+
+    def _sounded(self, name: str) -> list[Complex]:
+        return [row for row in self.links[name].gains if row.any()]
+
+    def _sent(self, name: str, tag: int, what: str) -> bool:
+        driver, link = self.devices[name], self.links[name]
+        outcome = driver.report(tag, wait_s=_REPORT_WAIT_S)
+        if outcome.state == State.WAITING:
+            driver.report(tag, cancel=True)
+            link.trouble = "it did not hear the server's beacons"
+        elif outcome.state != State.DONE:
+            link.trouble = f"{what} ended as {State(outcome.state).name}"
+        else:
+            link.offset_hz = outcome.offset_hz
+        return outcome.state == State.DONE
+
+    def _payloads(
+        self, gains: Mapping[str, Complex], frames: int, two_reals: bool
+    ) -> dict[str, tuple[Complex, Complex]]:
+        """What should arrive from each device, and the symbols that it sends at its budget."""
+        payloads = {}
+        for name, gain in gains.items():
+            parts = self._rng.standard_normal((2, frames, gain.size), np.float32)
+            power = np.abs(gain) ** 2
+            values = (parts[0] + 1j * parts[1] * two_reals) * (power > _FADE * power.mean())
+            symbols = values * gain.conj() / np.maximum(power, _FADE * power.mean())
+            size = (self.devices[name].settings.power_mw * frames / energy(symbols)) ** 0.5
+            payloads[name] = (values * size).astype(np.complex64), symbols * size
+        return payloads

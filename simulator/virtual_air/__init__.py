@@ -1,0 +1,1 @@
+"""Emulated radios that add time-domain waveforms, behind the reference front-end."""

@@ -1,0 +1,148 @@
+"""The virtual air: a server's radio, a radio for each device, and the paths between them.
+
+Time is virtual. It moves only when every front-end is waiting, so a slow or busy machine never
+makes a burst late; a front-end that asks for a time in the past is refused all the same.
+"""
+
+import math
+
+import numpy as np
+
+from firmware_bridge.frontend.firmware import BACK_OFF_DB
+from firmware_bridge.frontend.ports import Port
+from firmware_bridge.frontend.radio import SERVER, Bench
+from firmware_bridge.host.settings import device_settings, server_settings
+from firmware_bridge.modem.ofdm import Numerology
+from omuaa.config import Config
+from omuaa.errors import OmuaaError, unknown
+from omuaa.randomness import generator
+from omuaa.units import from_db
+from simulator.air import Air
+from simulator.channels.multipath import tap_profile
+from simulator.virtual_air.cable import FaultyCable
+from simulator.virtual_air.oscillator import Oscillator
+from simulator.virtual_air.propagation import Path
+from simulator.virtual_air.radio import Clock, Levels, VirtualRadio
+
+_LIGHT_M_PER_S = 299_792_458
+_IDEAL_SNR_DB = 60
+# On a shared reference each synthesiser still wanders, by this share of a free one's walk.
+_DISCIPLINED = 0.1
+# Samples reach a front-end in buffers, this many to a turnaround.
+_BUFFERS_A_TURNAROUND = 4
+
+
+class VirtualAir(Bench):
+    def __init__(self, config: Config) -> None:
+        self._config, self._settings = config, config.radio.virtual
+        server = server_settings(config)
+        devices = {d: device_settings(config, config.power_dbm(d)) for d in config.device_ids()}
+        self._grid = Numerology.fitting(server.tones)
+        self._rate_hz = self._grid.size * server.spacing_hz
+        self._clock, self._rng = Clock(), generator(config.run.seed, "virtual air")
+        self._shared_error = self._rng.uniform(-1, 1)
+        _check(config)
+        gains = {device: self._mean_gain(device, own.power_mw) for device, own in devices.items()}
+        together = sum((gains[device] * own.ceiling_mw) ** 0.5 for device, own in devices.items())
+        hub = self._radio(SERVER, server.ceiling_mw, together**2)
+        self.radios: dict[str, VirtualRadio] = {SERVER: hub}
+        for device, own in devices.items():
+            # A device sets its gain with room for the channel's peaks.
+            radio = self._radio(device, own.ceiling_mw, 10 * gains[device] * server.power_mw)
+            path = self._path(device, gains[device])
+            radio.neighbours.append((hub, path))
+            hub.neighbours.append((radio, path))
+            self.radios[device] = radio
+
+    def advance(self) -> bool:
+        clock, settings = self._clock, self._settings
+        if clock.wanted:
+            buffer = settings.turnaround_ms / 1e3 * self._rate_hz / _BUFFERS_A_TURNAROUND
+            clock.now = min(clock.wanted) + buffer
+            clock.wanted.clear()
+            return True
+        if any(radio.bursts for radio in self.radios.values()):
+            # The hosts now talk among themselves, while oscillators and echoes drift on.
+            clock.now += settings.pause_ms / 1e3 * self._rate_hz * self._rng.uniform(0.8, 1.2)
+            for radio in self.radios.values():
+                radio.bursts.clear()
+        return False
+
+    def cable(self, name: str, port: Port) -> Port:
+        settings = self._settings
+        return FaultyCable(
+            port,
+            generator(self._config.run.seed, "cable", name),
+            byte_error_rate=settings.byte_error_rate,
+            replug_after_bytes=settings.replug_after_bytes if name == settings.replug else math.inf,
+        )
+
+    def close(self) -> None:
+        """There is nothing to release."""
+
+    def _mean_gain(self, device: str, power_mw: float) -> float:
+        """|h|², in units of one tone's noise."""
+        config = self._config
+        snr_db = _IDEAL_SNR_DB if config.channel.kind == "ideal" else self._settings.snr_db
+        if snr_db is not None:
+            return from_db(snr_db) * self._grid.tones / power_mw
+        budget = Air(config.channel, config.run.seed, 1, exact=False)
+        return float(
+            budget.sites([device], np.array([config.distance_m(device)])).amplitude.item() ** 2
+        )
+
+    def _radio(self, name: str, ceiling_mw: float, loudest: float) -> VirtualRadio:
+        """`loudest` is the power that its receiver must take without clipping."""
+        settings, shared = self._settings, self._config.radio.clock == "shared"
+        rng = generator(self._config.run.seed, "virtual radio", name)
+        error = settings.ppm * 1e-6 * (self._shared_error if shared else rng.uniform(-1, 1))
+        walk = math.radians(settings.phase_walk_deg) / (self._rate_hz / 1e3) ** 0.5
+        carrier = 2 * np.pi * settings.carrier_hz / self._rate_hz
+        levels = Levels(
+            full_scale_dbm=10 * math.log10(ceiling_mw) + BACK_OFF_DB,
+            saturation=from_db(settings.saturation_db - BACK_OFF_DB) ** 0.5,
+            noise=(self._grid.size / 2) ** 0.5,
+            gain=(from_db(BACK_OFF_DB) * (loudest + self._grid.size)) ** -0.5,
+        )
+        return VirtualRadio(
+            name,
+            self._rate_hz,
+            settings,
+            clock=self._clock,
+            oscillator=Oscillator(error, carrier, walk * (_DISCIPLINED if shared else 1), rng),
+            levels=levels,
+            external_clock=shared,
+            rng=rng,
+        )
+
+    def _path(self, device: str, gain: float) -> Path:
+        config, channel = self._config, self._config.channel
+        flight_s = config.distance_m(device) / _LIGHT_M_PER_S
+        delays_s, powers = tap_profile(channel)
+        scattered = 0.0 if channel.kind == "ideal" else 1 / (1 + channel.rician_k)
+        return Path(
+            (flight_s + delays_s) * self._rate_hz,
+            gain * scattered * powers,
+            gain * (1 - scattered),
+            2 * np.pi * self._settings.doppler_hz / self._rate_hz,
+            generator(config.run.seed, "virtual path", device),
+        )
+
+
+def _check(config: Config) -> None:
+    if config.channel.kind not in ("rayleigh", "multipath", "ideal"):
+        raise OmuaaError(
+            f"The virtual air carries waveforms, so it cannot play the {config.channel.kind!r} "
+            "channel. Use multipath or ideal."
+        )
+    channel = config.channel
+    if channel.estimation_error_db is not None or channel.phase_error_deg or channel.dropout:
+        raise OmuaaError(
+            "On the virtual air, errors come from the radios themselves. Remove "
+            "channel.estimation_error_db, phase_error_deg and dropout, and set [radio.virtual]."
+        )
+    if tap_profile(channel)[0][-1] * channel.spacing_hz > 1:
+        raise OmuaaError("The echoes outlast a whole symbol. Lower channel.delay_spread_s.")
+    replug, names = config.radio.virtual.replug, [SERVER, *config.device_ids()]
+    if replug is not None and replug not in names:
+        raise unknown("radio.virtual.replug", replug, names)

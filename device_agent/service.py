@@ -16,6 +16,14 @@ from omuaa.protocol.node import Node
 def build_host(config: Config, device: str, dataset: Dataset) -> Host:
     agent = Agent(device, os.urandom(8).hex(), dataset, config.agent)
     housekeeping = Housekeeping(agent, StateFile.of(config, device))
-    nodes: list[Node] = [agent, housekeeping, ChannelUplink(device)]
+    nodes: list[Node] = [agent, housekeeping, _air_end(config, agent)]
     will = Goodbye(device=device, boot=agent.boot)
     return Host(config.broker, f"agent/{device}", nodes, device=device, will=will)
+
+
+def _air_end(config: Config, agent: Agent) -> Node:
+    if config.radio.port is None:
+        return ChannelUplink(agent.device)
+    from device_agent.radio_uplink import RadioUplink
+
+    return RadioUplink(agent, config.radio.port, config.radio.baud)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from firmware_bridge.frontend.radio import SERVER
 from omuaa.config import Config, dump_config, load_config
 from omuaa.config.data import SAMPLE
 from omuaa.config.roles import AgentSettings, BrokerSettings, ServerSettings
@@ -18,6 +19,7 @@ from omuaa.training.setup import Materials
 from simulator.demo.brokers import free_port, require_reachable, start_broker
 from simulator.demo.children import Child, Children, omuaa_command
 from simulator.engine import Engine
+from simulator.virtual_air.air import VirtualAir
 
 MAX_AGENTS = 256
 
@@ -28,7 +30,9 @@ class Fleet(NamedTuple):
     address: str
 
 
-def launch(config: Config, children: Children, broker: str, port: int, out: Path | None) -> Fleet:
+def launch(
+    config: Config, children: Children, broker: str, port: int, out: Path | None, radio: str
+) -> Fleet:
     if config.fleet.devices > MAX_AGENTS:
         raise OmuaaError(
             f"The demo runs a process for each device, {MAX_AGENTS} at most. "
@@ -41,25 +45,42 @@ def launch(config: Config, children: Children, broker: str, port: int, out: Path
         "broker.fleet": f"demo-{secrets.token_hex(4)}",
         "broker.url": start_broker(broker, children) if own_broker else broker,
     }
-    # The config may be a real fleet's, whose addresses and certificates are not the demo's.
+    # The config may be a real fleet's, whose addresses, certificates and radio are not the demo's.
     config = structs.replace(
         config,
         server=ServerSettings(port=port),
         agent=AgentSettings(state_dir=str(children.scratch), allow_schemes=(config.scheme_name,)),
         broker=BrokerSettings() if own_broker else config.broker,
+        radio=structs.replace(config.radio, port=None),
     )
     config = load_config(config, local)
     dataset = open_training_data(config.data.path or SAMPLE, config.data)
     # Whatever the twin refuses, the fleet would too, and later.
-    Engine(Run.new(config), Materials(config, open_test_data(config.data)), dataset)
+    run = Run.new(config)
+    Engine(run, Materials(config, open_test_data(config.data)), dataset)
     require_reachable(config.broker, 30 if own_broker else 0)
 
     file, folder = children.scratch / "config.toml", out or children.scratch / "run"
     file.write_text(dump_config(config), encoding="utf-8")
-    server = children.start("server", omuaa_command("server", file, "--out", folder.absolute()))
-    children.start("channel", omuaa_command("channel", file))
+    if radio == "serial" and run.scheme.uses_air:
+        air = _start_radios(config, children, file)
+    else:
+        air = {}
+        children.start("channel", omuaa_command("channel", file))
+    command = omuaa_command("server", file, "--out", folder.absolute(), *air.get(SERVER, ()))
+    server = children.start("server", command)
     for device, rows in zip(config.device_ids(), partition(dataset, config), strict=True):
         shard = write_shard(dataset.subset(rows), children.scratch / device)
-        command = omuaa_command("agent", file, "--id", device, "--data", shard)
+        command = omuaa_command(
+            "agent", file, "--id", device, "--data", shard, *air.get(device, ())
+        )
         children.start(f"agent {device}", command)
     return Fleet(server, folder, f"http://127.0.0.1:{port}")
+
+
+def _start_radios(config: Config, children: Children, file: Path) -> dict[str, tuple[str, str]]:
+    """One process serves every virtual radio's pty. Returns the options that reach each."""
+    names, ptys = VirtualAir(config).radios, children.scratch / "radios"
+    command = omuaa_command("radio", "serve", file, "--driver", "virtual", "--pty", ptys)
+    children.start("virtual air", command)
+    return {name: ("--set", f"radio.port={ptys / name}") for name in names}

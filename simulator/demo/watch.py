@@ -38,7 +38,7 @@ def run_demo(config: Config, options: DemoOptions, interrupted: Callable[[], boo
         require_unused(options.out)
     with ExitStack() as stack:
         children = stack.enter_context(closing(Children()))
-        fleet = launch(config, children, options.broker, options.port, options.out)
+        fleet = launch(config, children, options.broker, options.port, options.out, options.radio)
         bar = stack.enter_context(closing(ProgressBar(config)))
         bar.say(f"The server is at {fleet.address}")
         run, failure = None, ""

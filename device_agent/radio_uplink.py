@@ -1,0 +1,33 @@
+"""A device's end of the air, when it has a radio on a serial port."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from device_agent.agent import Agent
+from device_agent.channel_uplink import ChannelUplink
+from firmware_bridge.air.device_end import DeviceEnd, Power
+from firmware_bridge.air.threaded import Threaded
+from firmware_bridge.host.link import SerialWire
+from omuaa.protocol.air import Load
+from omuaa.protocol.wire import Message
+
+
+class RadioUplink(Threaded):
+    def __init__(self, agent: Agent, port: str, baud: int) -> None:
+        super().__init__(DeviceEnd(agent.device, partial(SerialWire, port, baud), self._power))
+        self._agent, self._exact = agent, ChannelUplink(agent.device)
+
+    def handle(self, message: Message, now: float) -> Sequence[Message]:
+        # A scheme with no air, such as error-free, loads reals. They go over MQTT.
+        if isinstance(message, Load) and not np.iscomplexobj(message.symbols):
+            return self._exact.handle(message, now)
+        return super().handle(message, now)
+
+    def _power(self) -> Power | None:
+        if (worker := self._agent.worker) is None:
+            return None
+        amplifier = worker.cohort.amplifier
+        budget_mw = float(amplifier.budget_mw[0])
+        return Power(budget_mw, budget_mw * float(amplifier.peak[0]))

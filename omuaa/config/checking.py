@@ -13,6 +13,14 @@ from omuaa.errors import OmuaaError, unknown
 T = TypeVar("T")
 
 
+class _MaybeThousands(float):
+    """A number such as 5.000, which is five thousand in much of the world."""
+
+
+def parse_float(text: str) -> float:
+    return _MaybeThousands(text) if re.fullmatch(r"[1-9]\d{0,2}\.000", text) else float(text)
+
+
 def plain_key(name: str) -> str:
     """`Learning-Rate` and `learning rate` both mean `learning_rate`."""
     return re.sub(r"[-\s]+", "_", str(name).strip().lower())
@@ -46,10 +54,13 @@ def convert(table: Mapping[str, Any], kind: type[T], where: str = "") -> T:
         dotted = where + re.sub(r"^.*`\$\.?|`$", "", path)
         if NAME_PATTERN[:12] in problem:
             problem = "Use up to 64 letters, digits, '.', '_' or '-', led by a letter or digit"
-        raise OmuaaError(f"Bad value for {dotted}. {problem.replace('`', '')}.") from error
+        what = f"for {dotted}" if dotted else "in the config"
+        raise OmuaaError(f"Bad value {what}. {problem.replace('`', '')}.") from error
 
 
 def _check_value(value: Any, kind: inspect.Type, locate: Callable[[str], str], where: str) -> Any:
+    # NumPy's scalars and arrays, as a sweep written in Python passes them.
+    value = value.tolist() if hasattr(value, "tolist") else value
     for option in kind.types if isinstance(kind, inspect.UnionType) else (kind,):
         match option:
             case inspect.StructType():
@@ -64,11 +75,33 @@ def _check_value(value: Any, kind: inspect.Type, locate: Callable[[str], str], w
             case inspect.Metadata(extra={"path": True}) if isinstance(value, str) and value:
                 return locate(value)
             case inspect.LiteralType(values=choices) if isinstance(value, str):
-                if value.lower() not in choices:
+                spellings = {plain_key(str(choice)): choice for choice in choices}
+                if plain_key(value) not in spellings:
                     raise unknown(where, value, map(str, choices))
-                return value.lower()
-    # NumPy's scalars and arrays, as a sweep written in Python passes them.
-    return value.tolist() if hasattr(value, "tolist") else value
+                return spellings[plain_key(value)]
+            case inspect.IntType() if isinstance(value, _MaybeThousands):
+                raise OmuaaError(f"{where} is {value:.3f}. Write {value:.0f} or {value:.0f}000.")
+            case inspect.StrType() if type(value) is int and not _takes_numbers(kind):
+                return str(value)
+            case inspect.VarTupleType(item_type=inner) if isinstance(value, list | tuple):
+                return [_check_value(item, inner, locate, where) for item in value]
+            case inspect.VarTupleType(item_type=inspect.StrType()) if isinstance(value, str):
+                return [item.strip() for item in value.strip("[]").split(",")]
+    return _plain_value(value)
+
+
+def _takes_numbers(kind: inspect.Type) -> bool:
+    return any(
+        isinstance(t, inspect.IntType | inspect.FloatType) for t in getattr(kind, "types", ())
+    )
+
+
+def _plain_value(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_plain_value, value))
+    if isinstance(value, dict):
+        return {name: _plain_value(item) for name, item in value.items()}
+    return float(value) if isinstance(value, float) else value
 
 
 def _dotted_keys(kind: inspect.Type, where: str) -> Iterator[str]:

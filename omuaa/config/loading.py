@@ -1,8 +1,11 @@
 """From a TOML file, options and `--set` to a checked Config, and back to TOML."""
 
+import os.path
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
+from datetime import date, time
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -10,7 +13,7 @@ from typing import Any, TypeAlias
 import msgspec
 from msgspec import inspect
 
-from omuaa.config.checking import check_table, convert, plain_key
+from omuaa.config.checking import check_table, convert, parse_float, plain_key
 from omuaa.config.data import SAMPLE
 from omuaa.config.whole import Config
 from omuaa.errors import OmuaaError
@@ -66,9 +69,10 @@ def parse_assignment(text: str) -> tuple[str, Any]:
     if not equals:
         raise OmuaaError(f"Cannot read {text!r}. Write section.key=value, as in run.rounds=100.")
     try:
-        return dotted.strip(), tomllib.loads(f"value = {value}")["value"]
-    except (tomllib.TOMLDecodeError, RecursionError):
-        return dotted.strip(), value.strip()
+        parsed = tomllib.loads(f"value = {value}", parse_float=parse_float)["value"]
+    except (ValueError, RecursionError):
+        parsed = value.strip()
+    return dotted.strip(), value.strip() if isinstance(parsed, date | time) else parsed
 
 
 def dump_config(config: Config) -> str:
@@ -82,21 +86,31 @@ def _read(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_CONFIG_BYTES:
             raise OmuaaError(f"{path} is over 16 MiB, so it is not a config. Check the path.")
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
     except OSError as error:
         raise OmuaaError(f"Cannot read the config {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise OmuaaError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    try:
+        return tomllib.loads(text, parse_float=parse_float)
+    except (ValueError, RecursionError) as error:
         raise OmuaaError(
-            f"{path} is not valid TOML: {error}. Write key = value, with text in quotes "
-            "and a point for decimals."
+            f"{path} is not valid TOML: {error}. Write each key once, as key = value, with plain "
+            f"spaces, text in straight quotes, and a point for decimals.{_culprit(text, error)}"
         ) from error
+
+
+def _culprit(text: str, error: Exception) -> str:
+    """The character that a parser stopped at, if it is one that looks like another."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+        return ""
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return "" if found.isascii() else f" There stands a {unicodedata.name(found, 'strange sign')}."
 
 
 def _checked(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def locate(path: str) -> str:
-        return path if path == SAMPLE else str(folder / Path(path).expanduser())
+        return path if path == SAMPLE else str(folder / os.path.expanduser(path))  # noqa: PTH111 - it never raises
 
     checked = check_table(table, inspect.type_info(Config), locate)
     if isinstance(scheme := checked.get("scheme"), dict):

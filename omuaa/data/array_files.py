@@ -40,7 +40,7 @@ class StoredArray:
         self.name, self._open_file, self._read_header = name, open_file, read_header
         with self._opened() as file:
             self.shape, self._by_column, self.dtype = read_header(file)
-        if self.dtype.kind not in "biufSU":
+        if self.dtype.kind not in "biufSU" or self.dtype.char == "g":
             raise OmuaaError(
                 f"{name} holds {self.dtype} values. Save plain numbers, or text with astype(str)."
             )
@@ -136,7 +136,9 @@ class ArrayReader(Reader):
             start += step
             if not (sound := sound_rows(samples) & sound_rows(labels)).all():
                 for row in rows[~sound]:
-                    yield Flaw(f"{self._place(row)}: it holds a NaN or an infinity. Remove it.")
+                    yield Flaw(
+                        f"{self._place(row)}: it holds a NaN or an infinity. Remove it.", gap=True
+                    )
                 samples, labels, rows = samples[sound], labels[sound], rows[sound]
             named = labels if self.task == "regression" else _as_text(labels)
             yield Chunk(samples, named, lambda row, rows=rows: self._place(rows[row]))  # type: ignore[misc]

@@ -5,6 +5,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -133,8 +134,13 @@ def _measurements(
         elif names[i] or (i and any(is_number(row[i]) for row in rows)):
             left_out.append(names[i] or f"column {i + 1}")
     if left_out:
-        log.info("%s: not inputs, being times, ids or text: %s.", path, _listed(left_out))
+        _say_once(f"{path}: not inputs, being times, ids or text: {_listed(left_out)}.")
     return kept
+
+
+@lru_cache(maxsize=8)
+def _say_once(message: str) -> None:
+    log.info("%s", message)
 
 
 def _is_text(cells: list[str]) -> bool:

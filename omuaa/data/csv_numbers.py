@@ -1,8 +1,12 @@
 """Numbers as spreadsheets and loggers write them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 
+import numpy as np
+
+from omuaa.arrays import Array
 from omuaa.data.labels import MISSING
 from omuaa.data.reader import MAX_VALUE
 
@@ -19,8 +23,12 @@ def is_number(cell: str) -> bool:
     return plain(cell) in _TRUTHS or bool(_PLAIN.fullmatch(plain(cell)))
 
 
+class GapError(ValueError):
+    """The cell is empty, or says that it is."""
+
+
 class Numbers:
-    """A file has one decimal mark. The first number that can only be read one way settles it."""
+    """A file has one decimal mark, and the first numbers with fractions settle it."""
 
     def __init__(self, separator: str, mark: str | None) -> None:
         self._separator, self._mark = separator, mark
@@ -31,11 +39,18 @@ class Numbers:
         return self._mark or ("," if self._separator == ";" else ".")
 
     def learn(self, cells: Iterable[str]) -> None:
-        for cell in map(plain, () if self._mark else cells):
-            match = _PLAIN.fullmatch(cell)
-            if match and match[1] and not _MAYBE_THOUSANDS.fullmatch(cell):
-                self._mark = match[1]
-                return
+        """From those that can only be read one way, unlike 1,234."""
+        matches = (_PLAIN.fullmatch(plain(cell)) for cell in (() if self._mark else cells))
+        marks = Counter(
+            m[1] for m in matches if m and m[1] and not _MAYBE_THOUSANDS.fullmatch(m[0])
+        )
+        if marks:
+            self._mark = marks.most_common(1)[0][0]
+
+    def settle(self, values: Array | float) -> None:
+        """These were read with the likely mark. If that mattered, it must not change again."""
+        if self._mark is None and np.any(values % 1):
+            self._mark = self.mark
 
     def read(self, cell: str) -> float:
         """Raises a ValueError that says what is wrong with the cell."""
@@ -43,7 +58,7 @@ class Numbers:
         if text in _TRUTHS:
             return _TRUTHS[text]
         if text in MISSING:
-            raise ValueError(f"has no value{f' ({shown})' if text else ''}. Fill it in")
+            raise GapError(f"has no value{f' ({shown})' if text else ''}. Fill it in")
         if not (match := _PLAIN.fullmatch(text)):
             raise ValueError(f"holds {shown}, which is not a plain number. Correct it")
         self.learn([cell])
@@ -54,4 +69,5 @@ class Numbers:
             )
         if abs(value := float(text.replace(",", "."))) > MAX_VALUE:
             raise ValueError(f"holds {shown}, which is beyond {MAX_VALUE:g}. Correct it")
+        self.settle(value)
         return value

@@ -13,6 +13,7 @@ from omuaa.arrays import Array
 from omuaa.config.data import DataSettings
 from omuaa.data.csv_layout import cells_of, column_name, find_layout
 from omuaa.data.csv_lines import Lines
+from omuaa.data.csv_numbers import GapError
 from omuaa.data.labels import class_name
 from omuaa.data.reader import Change, Chunk, Flaw, Reader, sound_rows
 
@@ -87,7 +88,8 @@ class CsvTable(Reader):
                         labels.append("" if self._text is None else cells[self._text])
                         kept.append(number)
                 except (ValueError, csv.Error) as error:
-                    yield Flaw(f"{self._place([number], 0)}: {error}, or remove the row.")
+                    message = f"{self._place([number], 0)}: {error}, or remove the row."
+                    yield Flaw(message, gap=isinstance(error, GapError))
             if rows:
                 yield self._chunk(np.array(rows), labels, kept)
 
@@ -113,6 +115,7 @@ class CsvTable(Reader):
             return None
         if swap and labels:
             labels = "\n".join(labels).translate(_SWAP_MARKS).split("\n")
+        self._layout.numbers.settle(values)
         return values, labels
 
     def _cells(self, line: str) -> list[str] | None:
@@ -123,7 +126,7 @@ class CsvTable(Reader):
         if column_name(cells[0]) == names[0] and list(map(column_name, cells)) == names:
             return None
         if self._text != 0 and _SUMMARY.match(line):
-            raise ValueError("it is a summary, not a sample. Rename it")
+            raise ValueError("it is a summary, not a sample. Move it")
         if any(names[len(cells) :]) or "".join(cells[len(names) :]).strip():
             raise ValueError(
                 f"it has {len(cells)} cells, and the header has {len(names)}. Correct it"
@@ -134,7 +137,7 @@ class CsvTable(Reader):
         try:
             return self._layout.numbers.read(cells[index])
         except ValueError as error:
-            raise ValueError(f"column {self._layout.names[index]!r} {error}") from None
+            raise type(error)(f"column {self._layout.names[index]!r} {error}") from None
 
     def _chunk(self, values: Array, labels: list[str], numbers: Sequence[int]) -> Chunk:
         place = partial(self._place, numbers)

@@ -27,7 +27,7 @@ class ImageFolder(Reader):
         self._mode, self._first, self._settled = settings.image_mode, "", False
         self._shape: tuple[int, ...] | None = None
         # For each folder: when it changed, and the hashes of its images' names, 8 bytes each.
-        self._known: dict[Path, tuple[int, Array]] = {}
+        self._known: dict[Path, tuple[int, Array]] = {root: (-1, _hashes([]))}
         # Images that failed, with their size then: the camera may not have finished them.
         self._torn: dict[str, int] = {}
 
@@ -45,20 +45,26 @@ class ImageFolder(Reader):
     def chunks(self) -> Iterator[Chunk | Flaw]:
         for file in list(filter(self._has_grown, self._torn)):
             yield from self._read(Path(file).parent, [Path(file).name])
-        # Times are taken before listing, so that an image that comes in between is not missed.
-        times = {folder: folder.stat().st_mtime_ns for folder in self._known}
-        for folder, names in walk(self.path):
+        for folder, (changed_at, _) in list(self._known.items()):
+            if folder.stat().st_mtime_ns != changed_at:
+                yield from self._scan(folder)
+        self._settled = True
+
+    def _scan(self, top: Path) -> Iterator[Chunk | Flaw]:
+        """Reads what is new in one folder, and all of any new folder below it."""
+        changed_at = top.stat().st_mtime_ns
+        for folder, names in walk(top, skip=self._known.keys() - {top}):
             hashes = _hashes(names)
             if folder in self._known:
                 new = np.isin(hashes, self._known[folder][1], assume_unique=True, invert=True)
                 names = [names[index] for index in np.flatnonzero(new)]
-            self._known[folder] = times.get(folder, 0), hashes
+            # File times are coarse, so one is trusted only once a look has found nothing new.
+            self._known[folder] = changed_at if folder == top and not names else -1, hashes
             if folder != self.path:
                 yield from self._read(folder, names)
             else:
                 for name in names:
                     yield Flaw(f"{folder / name}: it has no class. Move it to a class's folder.")
-        self._settled = True
 
     def _has_grown(self, file: str) -> bool:
         return _size(file) != self._torn[file]

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,13 +44,15 @@ def listing(folder: Path) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(images)
 
 
-def walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[tuple[Path, list[str]]]:
+def walk(
+    folder: Path, skip: Container[Path] = (), above: tuple[Path, ...] = ()
+) -> Iterator[tuple[Path, list[str]]]:
     """Each folder from `folder` down, with its images. Links are followed, but not in a circle."""
-    if (real := folder.resolve()) not in above:
+    if folder not in skip and (real := folder.resolve()) not in above:
         folders, images = listing(folder)
         yield folder, images
         for name in folders:
-            yield from walk(folder / name, (*above, real))
+            yield from walk(folder / name, skip, (*above, real))
 
 
 def read_image(path: str | Path, size: tuple[int, ...] | None, mode: str | None) -> Array:

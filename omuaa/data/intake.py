@@ -38,6 +38,8 @@ class Rules(NamedTuple):
 class Intake:
     """One reading of a source, from its start to wherever it has grown."""
 
+    _first_malformed: str
+
     def __init__(self, open_reader: Callable[[DataSettings], Reader], rules: Rules) -> None:
         self._open, self.rules = open_reader, rules
         self._begin()
@@ -49,7 +51,9 @@ class Intake:
                 for chunk in self.reader.chunks():
                     if isinstance(chunk, Flaw):
                         self._skip(chunk.message)
-                        self._unreadable += 1
+                        if not chunk.gap:
+                            self._malformed += 1
+                            self._first_malformed = self._first_malformed or chunk.message
                     elif len(chunk.samples):
                         self._add(chunk)
                     yield
@@ -84,7 +88,8 @@ class Intake:
         self.strangers: set[str] = set()
         self.inputs: Moments | None = None
         self.targets: Moments | None = None
-        self.skipped, self._unreadable, self._first_flaw, self._whole = 0, 0, "", False
+        self.skipped, self._first_flaw, self._whole = 0, "", False
+        self._malformed, self._first_malformed = 0, ""
         self._codes: dict[str, int] = {}
         self._counts = np.zeros(MAX_CLASSES, np.int64)
         self._spools: tuple[Spool, Spool] | None = None
@@ -164,8 +169,11 @@ class Intake:
                 log.info("%s is read as classes. For a quantity, set data.task=regression.", what)
 
     def _conclude(self) -> None:
-        if self._spools is None or len(self._spools[1]) < self._unreadable:
+        if self._spools is None:
             raise OmuaaError(self._first_flaw or f"{self.reader.path} holds no samples. Add some.")
+        # So many are no accident, and to skip them all would bias what is left.
+        if self._malformed > 10 + len(self._spools[1]) / 20:
+            raise OmuaaError(f"{self._first_malformed} {self._malformed:,} rows are malformed.")
         self._judge()
         self._whole = True
 

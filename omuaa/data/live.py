@@ -52,6 +52,8 @@ class LiveDataset(Dataset):
         return before != (self._intake, self._profile, self.skipped)
 
     def keep_to(self, schema: Schema) -> None:
+        if reason := schema.misfit(self._profile, member=True):
+            raise OmuaaError(f"Its data does not fit the run: {reason}.")
         task = "classification" if schema.classes else "regression"
         settings = structs.replace(self._rules.settings, task=task)
         self._schema, self._rules = schema, Rules(settings, True, frozenset(schema.classes))

@@ -28,6 +28,7 @@ class Flaw(NamedTuple):
     """A row that cannot be used."""
 
     message: str
+    gap: bool = False  # a value is missing, as is usual in a log, and nothing is malformed
 
 
 class ReadAgainError(Exception):

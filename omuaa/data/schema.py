@@ -1,5 +1,6 @@
 """What a device says about its data, and the one reading of it that a run agrees on."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from typing import Annotated, TypeAlias
@@ -133,7 +134,8 @@ def _classes(profiles: Sequence[Profile], settings: DataSettings) -> tuple[str, 
     spellings: dict[str, str] = {}
     for name in () if settings.classes else seen:
         # Single letters may well be meant in both cases.
-        if len(name) > 1 and (other := spellings.setdefault(name.lower(), name)) != name:
+        loosely = unicodedata.normalize("NFKC", name).lower().rstrip(".")
+        if len(name) > 1 and (other := spellings.setdefault(loosely, name)) != name:
             raise OmuaaError(
                 f"The data has both the classes {other!r} and {name!r}. Spell them alike, or "
                 "declare both in data.classes."

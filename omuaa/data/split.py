@@ -5,8 +5,6 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-
 from omuaa.arrays import Array
 from omuaa.config import Config
 from omuaa.data.csv_table import CsvTable
@@ -38,7 +36,7 @@ def split(source: str, config: Config, out: Path) -> Iterator[tuple[Path, Datase
         if files:
             yield _copy_images(reader.path, files, rows, out / device), shard
         elif isinstance(reader, CsvTable):
-            yield _write_table(shard, out / f"{device}.csv"), shard
+            yield _write_table(shard, out / f"{device}.csv", config.data.decimal or "."), shard
         else:
             yield write_shard(shard, out / device), shard
 
@@ -51,12 +49,19 @@ def _copy_images(root: Path, files: list[Path], rows: Array, folder: Path) -> Pa
     return folder
 
 
-def _write_table(shard: Dataset, path: Path) -> Path:
+def _write_table(shard: Dataset, path: Path, decimal: str) -> Path:
+    names = list(map(_as_text, shard.classes))
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow([*shard.columns, shard.label])
+        writer = csv.writer(file, delimiter=";" if decimal == "," else ",", lineterminator="\n")
+        writer.writerow(map(_as_text, [*shard.columns, shard.label]))
         for samples, labels in shard.pieces():
-            named = np.array(shard.classes)[labels] if shard.classes else labels
-            rows = zip(samples.tolist(), named.tolist(), strict=True)
-            writer.writerows([*values, label] for values, label in rows)
+            for values, label in zip(samples.tolist(), labels.tolist(), strict=True):
+                numbers = values if names else [*values, label]
+                cells = [repr(number).replace(".", decimal) for number in numbers]
+                writer.writerow([*cells, names[label]] if names else cells)
     return path
+
+
+def _as_text(name: str) -> str:
+    """A space keeps a spreadsheet from taking it for a formula, and our reader drops it."""
+    return f" {name}" if name[0] in "=+-@" else name

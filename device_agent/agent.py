@@ -94,6 +94,8 @@ class Agent(Node):
         self._profile, self.wake_at = self.dataset.profile(), -math.inf
         if self.worker:
             self.worker.read(self.dataset)
+        else:
+            self._failed_terms = ""  # its data may have been what kept it out
 
     def _join(self, welcome: Welcome, now: float) -> Sequence[Message]:
         if welcome.terms == self._failed_terms:
@@ -102,6 +104,8 @@ class Agent(Node):
             self._keep_model_file(welcome)
             self.inherited, self.worker, self._refusal = self.books, None, ""
             try:
+                self.dataset.keep_to(welcome.plan.schema)
+                self._profile = self.dataset.profile()
                 self.worker = Worker(welcome, self._model_file, self.dataset, self._settings)
             except OmuaaError as error:
                 self._error, self._failed_terms = str(error), welcome.terms

@@ -50,7 +50,7 @@ def agent(
         raise OmuaaError(
             "An agent needs a name and data. Give --id NAME and --data PATH, or --shard K."
         )
-    dataset = open_training_data(path, settings.data)
+    dataset = open_training_data(path, settings.data, live=True)
     if shard is not None:
         dataset = dataset.subset(partition(dataset, settings)[shard])
     with present(settings, device):

@@ -7,7 +7,7 @@ import numpy as np
 from omuaa.arrays import Array
 from omuaa.config.roles import AgentSettings
 from omuaa.data.dataset import Dataset
-from omuaa.data.feed import Batches, Feed, hold_out
+from omuaa.data.feed import Batches, Feed, sides
 from omuaa.errors import OmuaaError
 from omuaa.models import build_model
 from omuaa.protocol.air import Estimate, Load, Sent
@@ -75,9 +75,9 @@ class Worker:
     def _split(self, dataset: Dataset) -> Batches:
         plan = self.welcome.plan
         feed = Feed(dataset, plan.schema)
-        training, held = hold_out(np.arange(len(dataset)), plan.holdout)
-        held = held[:: len(held) // _MAX_SCORED_ROWS + 1]
-        self._scorer = Scorer(self._model, feed, held, plan.schema.shape, cache=False)
+        training, held = sides(len(dataset), plan.holdout)
+        scored = held[:: len(held) // _MAX_SCORED_ROWS + 1]
+        self._scorer = Scorer(self._model, feed, scored, plan.schema.shape, cache=False)
         return Batches(feed, [training], self._keys, plan.training.batch)
 
     def _on_announce(self, announce: Announce, now: float) -> None:

@@ -118,7 +118,7 @@ class Admission:
         hello, run = member.hello, self._run
         if self._plan is None or hello is None:
             return ()
-        if reason := self._plan.schema.misfit(hello.profile):
+        if reason := self._plan.schema.misfit(hello.profile, member=member.slot is not None):
             refusal = f"Its data does not fit the run: {reason}."[:MAX_TEXT]
             if refusal != member.refusal:
                 log.warning("Refused %s. %s", member.id, refusal)

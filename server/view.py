@@ -100,6 +100,7 @@ class View:
             recent_rounds_per_s=rate,
             idle_s=idle_s,
             stalled=meant_to_train and idle_s > max(_STALL_S, _STALL_ROUNDS * round_s),
+            metric="r2" if progress.schema and not progress.schema.classes else "accuracy",
             accuracy=progress.accuracy,
             accuracy_round=None if progress.accuracy is None else progress.scored_round,
             mean_accuracy=summary.mean_accuracy,

@@ -49,6 +49,8 @@ class Status(Answer):
     """Since the last round was saved, the run was resumed, or this process started."""
     stalled: bool
     """It is meant to be training, and has been idle for a minute and for ten usual rounds."""
+    metric: Literal["accuracy", "r2"]
+    """What every `accuracy` is: for a numeric target it is R², and never below zero."""
     accuracy: float | None
     """From 0 to 1, of the last model that was scored."""
     accuracy_round: int | None

@@ -25,7 +25,7 @@ def describe(status: Status, devices: list[Device]) -> str:
     rows = {
         "stalled": status.stalled and f"no round for {_duration(status.idle_s)}",
         "round": f"{status.round:,}{target}",
-        "accuracy": status.accuracy is not None
+        status.metric: status.accuracy is not None
         and f"{status.accuracy:.1%} at round {status.accuracy_round:,}",
         "loss": status.loss is not None and f"{status.loss:.4g}",
         "speed": rate and f"{rate:.3g} rounds/s",

@@ -44,7 +44,7 @@ function plot(id, describe, options) {
   };
 }
 
-export function historyChart(id, key, { tone, format, tick, range }) {
+export function historyChart(id, key, { tone, width, format, tick, range }) {
   let rows = [];
   const draw = plot(id, (at) => (rows[at] ? `Round ${whole(rows[at].round)}: ${format(rows[at][key])}` : ""), {
     scales: { x: { time: false, range: (_, low, high) => [low, Math.max(high, low + 1)] }, y: { range } },
@@ -52,7 +52,7 @@ export function historyChart(id, key, { tone, format, tick, range }) {
       axis({ size: 24, space: 80, incrs: WHOLE_STEPS, values: (_, ticks) => ticks.map(whole) }),
       axis({ size: 50, space: 28, values: (_, ticks) => ticks.map(tick) }),
     ],
-    series: [{}, { stroke: () => colour(tone), width: 1.75, points: { show: () => rows.length < 3 } }],
+    series: [{}, { stroke: () => colour(tone), width, points: { show: () => rows.length < 3 } }],
   });
   return (rounds) => {
     rows = rounds.filter((row) => row[key] != null);
@@ -67,16 +67,18 @@ const plain = (value) => (value < 1e15 ? compact.format(value) : value?.toExpone
 
 export const ACCURACY = {
   tone: "accent",
+  width: 2,
   format: percent,
   tick: (value) => `${+(100 * value).toFixed(1)}%`,
   range: (_, low, high) => [Math.max(low - 0.02, 0), Math.min(high + 0.02, 1)],
 };
-export const LOSS = { tone: "second", format: figure, tick: plain, range: fromZero };
-export const QUEUE = { tone: "third", format: fixed(2), tick: plain, range: fromZero };
+export const LOSS = { tone: "second", width: 1.5, format: figure, tick: plain, range: fromZero };
+export const QUEUE = { tone: "third", width: 1, format: fixed(2), tick: plain, range: fromZero };
 
-export function shareOfBudget(device) {
+// In decibels, since a fleet's powers lie decades apart.
+export function aboveBudget(device) {
   const { mean_power_dbm: mean, budget_dbm: budget } = device;
-  return mean == null || budget == null ? null : 10 ** ((mean - budget) / 10);
+  return mean == null || budget == null ? null : mean - budget;
 }
 
 export function powerChart(id) {
@@ -86,6 +88,7 @@ export function powerChart(id) {
     shown[at] ? `${shown[at].id}: ${dbm(shown[at].mean_power_dbm)} of ${dbm(shown[at].budget_dbm)} dBm` : "";
   const bars = (tone) => ({
     fill: () => colour(tone),
+    fillTo: (_, __, floor) => floor,
     width: 0,
     paths: uPlot.paths.bars({ size: [0.72, 36] }),
     points: { show: false },
@@ -94,7 +97,7 @@ export function powerChart(id) {
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     scales: {
       x: { time: false, range: () => [-0.6, shown.length - 0.4] },
-      y: { range: (_, __, high) => [0, Math.max(1.2, 1.05 * high)] },
+      y: { range: (_, low, high) => [Math.min(1.25 * low - 1, -3), Math.max(1.1 * high, -low / 8, 0.5)] },
     },
     axes: [
       axis({
@@ -104,21 +107,21 @@ export function powerChart(id) {
         grid: { show: false },
         values: (_, ticks) => ticks.map((at) => shown[at]?.id.replace(/^.{2,}(.{7})$/, "…$1") ?? ""),
       }),
-      axis({ size: 50, space: 28, values: (_, ticks) => ticks.map((at) => `${plain(100 * at)}%`) }),
+      axis({ size: 56, space: 28, values: (_, ticks) => ticks.map((at) => (at ? `${at} dB` : "budget")) }),
     ],
     series: [{}, bars("accent"), bars("error")],
     hooks: { draw: [drawBudget] },
   });
   return (devices) => {
-    shown = devices.filter((device) => shareOfBudget(device) != null);
-    const shares = (over) => shown.map((device) => (device.over_budget === over ? shareOfBudget(device) : null));
-    draw([shown.map((_, at) => at), shares(false), shares(true)], "Nothing has been sent yet");
+    shown = devices.filter((device) => aboveBudget(device) != null);
+    const levels = (over) => shown.map((device) => (device.over_budget === over ? aboveBudget(device) : null));
+    draw([shown.map((_, at) => at), levels(false), levels(true)], "Nothing has been sent yet");
   };
 }
 
 function drawBudget(chart) {
   const { ctx, bbox } = chart;
-  const y = chart.valToPos(1, "y", true);
+  const y = chart.valToPos(0, "y", true);
   ctx.save();
   ctx.strokeStyle = colour("text");
   ctx.lineWidth = devicePixelRatio;

@@ -15,6 +15,7 @@ export function showOverview(status, devices, rounds) {
   setText(byId("scheme"), status.scheme + (status.read_only ? " · read-only" : ""));
   setText(byId("state"), state);
   byId("state").className = `pill ${tone}`;
+  for (const name of document.querySelectorAll(".metric")) setText(name, status.metric === "r2" ? "R²" : "Accuracy");
   showNotices([...ofRun(status, state, tone), ...ofDevices(status, devices), ...ofCounts(status)]);
   showTiles(status, rounds);
 }

@@ -1,6 +1,6 @@
 // The device table. Rows are kept and updated in place, so that their text can be selected.
 
-import { shareOfBudget } from "./charts.js";
+import { aboveBudget } from "./charts.js";
 import { byId, duration, element, figure, fixed, setText, whole } from "./format.js";
 
 const PAGE = 50;
@@ -24,10 +24,11 @@ const onAir = (key) => (device) => (device.budget_dbm == null ? null : device[ke
 const COLUMNS = [
   column("id", "Device", "", String),
   { key: "problems", title: "Condition", hint: "", value: (device) => SEVERITY[device.condition], text: condition },
+  column("rounds", "Rounds", "Rounds that its burst was part of", whole),
   column("missed_rounds", "Missed", "Rounds that it was asked to and missed", whole),
   column("step_s", "Step", "From the announcement to its loaded burst", duration),
   column("mean_power_dbm", "Power", "Mean power on air", fixed(1, " dBm")),
-  column("share", "Of budget", "", (share) => fixed(0, "%")(share && 100 * share), shareOfBudget),
+  column("above", "Vs budget", "Mean power, less its budget", fixed(1, " dB"), aboveBudget),
   column("energy_mj", "Energy", "Sent over the run", (mj) => (mj == null ? "–" : `${figure(mj)} mJ`)),
   column("queue", "Queue", "Its virtual queue, in budgets", fixed(2), onAir("queue")),
   column("snr_db", "SNR", "Of a subchannel, at its budget", fixed(1, " dB")),

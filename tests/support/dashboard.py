@@ -1,0 +1,88 @@
+"""A server's real parts with no broker: the simulator plays the rounds, and the test saves them."""
+
+import shutil
+import time
+from contextlib import ExitStack, closing, contextmanager
+
+import httpx
+import msgspec
+import pytest
+
+from omuaa import __version__
+from omuaa.config import load_config
+from omuaa.config.roles import ServerSettings
+from omuaa.data.sources import open_test_data, open_training_data
+from omuaa.protocol.membership import Hello
+from omuaa.store.folder import RunFolder
+from omuaa.training.run import Run
+from omuaa.training.setup import Materials
+from server.api import create_app
+from server.coordinator import Control, Coordinator
+from server.dashboard.sources import LiveSource
+from server.keeper import Keeper
+from server.web import Web
+from simulator.engine import Engine
+
+
+def need(program):
+    return shutil.which(program) or pytest.skip(f"needs {program}")
+
+
+@contextmanager
+def serving(source, post=None, **settings):
+    """Yields the address."""
+    with closing(Web(ServerSettings(port=0, **settings))) as web:
+        with web.serving(create_app(source, post)), closing(source):
+            yield web.address
+
+
+class Rig:
+    def __init__(self, path, settings=None):
+        config = load_config(None, {"data": "sample", "devices": 3, **(settings or {})})
+        materials = Materials(config, open_test_data(config.data))
+        dataset = open_training_data(config.data.path, config.data)
+        self._stack, self._profile = ExitStack(), dataset.profile()
+        self.path, self.run = path, Run.new(config)
+        self._engine = Engine(self.run, materials, dataset)
+        self.coordinator = Coordinator(self.run, materials, time.monotonic())
+        self.members = self.coordinator.admission.members
+        self.folder = self._stack.enter_context(closing(RunFolder(path, resume=False)))
+        self.folder.database.save_setup(self.run, b"")
+        self.source = LiveSource(self.coordinator, b"", path)
+        self._keeper = Keeper(self.coordinator, materials, self.folder, self.source.refresh)
+        self.orders = []
+        for device in config.device_ids():
+            self.hello(device)
+
+    def serve(self, **settings):
+        """A client of the API. Orders wait in `orders` until `obey` is called."""
+        self.address = self._stack.enter_context(
+            serving(self.source, self.orders.append, **settings)
+        )
+        client = httpx.Client(base_url=self.address, trust_env=False, timeout=60)
+        return self._stack.enter_context(client)
+
+    def hello(self, device, features=None, **fields):
+        profile = self._profile
+        if features:
+            profile = msgspec.structs.replace(profile, shape=(features,))
+        hello = Hello(device=device, boot="1", version=__version__, profile=profile, **fields)
+        self.coordinator.admission.greet(hello, time.monotonic())
+
+    def play(self, rounds):
+        """Scores in line, so that no test waits for the keeper's thread."""
+        self.run.set_state("running")
+        for _ in range(rounds):
+            assert self._engine.play_round()
+            while self.run.unscored:
+                round, params = self.run.unscored.pop(0)
+                self.run.record_score(round, self._engine.scorer.score(params))
+
+    def obey(self):
+        self.coordinator.handle(Control(self.orders.pop(0)), time.monotonic())
+
+    def save(self):
+        self._keeper.tick(time.monotonic() + 1)
+
+    def close(self):
+        self._stack.close()

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import re
 import ssl
 from contextlib import closing
 from dataclasses import dataclass
@@ -21,6 +22,7 @@ _TIMEOUT_S = 10.0
 _MAX_ANSWER_BYTES = 256 * 2**20
 _EVERY_ADDRESS = {"": "127.0.0.1", "0.0.0.0": "127.0.0.1", "::": "::1"}
 
+_HOST = re.compile(rb"[!-~]+")
 _Shape = TypeVar("_Shape")
 
 
@@ -42,7 +44,8 @@ class Client:
             port = url.port or {"http": 80, "https": 443}[url.scheme]
             if not url.hostname or url.username or url.scheme not in ("http", "https"):
                 raise ValueError
-            url.hostname.encode("idna")
+            if not _HOST.fullmatch(url.hostname.encode("idna")):
+                raise ValueError
         except (ValueError, KeyError):
             raise OmuaaError(
                 "Cannot read the address. Write http://HOST:PORT or https://HOST:PORT."

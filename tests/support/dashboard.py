@@ -1,6 +1,7 @@
 """A server's real parts with no broker: the simulator plays the rounds, and the test saves them."""
 
 import shutil
+import ssl
 import time
 from contextlib import ExitStack, closing, contextmanager
 
@@ -23,6 +24,8 @@ from server.keeper import Keeper
 from server.web import Web
 from simulator.engine import Engine
 
+TOKEN = "a-token-for-the-tests"
+
 
 def need(program):
     return shutil.which(program) or pytest.skip(f"needs {program}")
@@ -31,9 +34,9 @@ def need(program):
 @contextmanager
 def serving(source, post=None, **settings):
     """Yields the address."""
-    with closing(Web(ServerSettings(port=0, **settings))) as web:
-        with web.serving(create_app(source, post)), closing(source):
-            yield web.address
+    web = Web(ServerSettings(port=0, **settings))
+    with closing(web), web.serving(create_app(source, post)), closing(source):
+        yield web.address
 
 
 class Rig:
@@ -59,7 +62,8 @@ class Rig:
         self.address = self._stack.enter_context(
             serving(self.source, self.orders.append, **settings)
         )
-        client = httpx.Client(base_url=self.address, trust_env=False, timeout=60)
+        trust = "cert" in settings and ssl.create_default_context(cafile=settings["cert"])
+        client = httpx.Client(base_url=self.address, verify=trust, trust_env=False, timeout=60)
         return self._stack.enter_context(client)
 
     def hello(self, device, features=None, **fields):

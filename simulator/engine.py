@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omuaa.arrays import Array
+from omuaa.arrays import Array, reuse_scratch_memory
 from omuaa.data.dataset import Dataset
 from omuaa.data.feed import Batches, Feed, hold_out
 from omuaa.data.partition import partition
@@ -35,6 +35,7 @@ class _Block(NamedTuple):
 
 class Engine:
     def __init__(self, run: Run, materials: Materials, dataset: Dataset) -> None:
+        reuse_scratch_memory()
         config, devices = run.config, run.config.device_ids()
         shards = partition(dataset, config)
         profiles = [dataset.profile(rows) for rows in shards]

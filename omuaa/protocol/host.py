@@ -5,6 +5,7 @@ import signal
 import time
 from collections.abc import Sequence
 
+from omuaa.arrays import reuse_scratch_memory
 from omuaa.config.roles import BrokerSettings
 from omuaa.errors import OmuaaError
 from omuaa.protocol import wire
@@ -52,6 +53,7 @@ class Host:
 
     def run(self) -> None:
         """Until a Stopping is posted."""
+        reuse_scratch_memory()
         try:
             while True:
                 for event in self._link.receive(max(self._board.wake_at - time.monotonic(), 0)):

@@ -12,6 +12,7 @@ import numpy as np
 import paho.mqtt.publish
 import pytest
 
+from benchmarks.faults import fault_run
 from device_agent.service import build_host
 from omuaa.config import load_config
 from omuaa.data.sources import open_training_data
@@ -20,7 +21,7 @@ from omuaa.protocol.node import Stopping
 from omuaa.store.database import RunDatabase
 from omuaa.training.cohort import Cohort
 from simulator.demo.brokers import free_port
-from tests.support.processes import wait_for
+from tests.support.processes import need_mosquitto, wait_for
 
 
 class Fleet:
@@ -118,3 +119,13 @@ def test_two_million_parameters_pass_a_broker_with_a_2_mb_limit(processes):
     assert server.wait(300) == 0
     assert json.loads(processes.output(server).splitlines()[-1])["accuracy"] > 0.3
     assert np.load(processes.folder / "runs/run/model.npz")["params"].size > 2_000_000
+
+
+@pytest.mark.heavy
+def test_a_short_fault_run():
+    need_mosquitto()
+    outcome = fault_run("sample", kills=8, devices=10)
+    assert outcome["rounds_lost"] == 0
+    assert outcome["worst_mean_over_budget_db"] <= 0.2
+    assert outcome["worst_peak_over_budget_db"] <= 6
+    assert outcome["accuracy"] > outcome["undisturbed_accuracy"] - 0.01

@@ -1,0 +1,59 @@
+"""Runs a command, and measures it from outside."""
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import psutil
+
+from simulator.demo.children import omuaa_command
+
+ENVIRONMENT = {
+    **os.environ,
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_LOG_LEVEL": "ERROR",
+}
+
+
+class Measured(NamedTuple):
+    summary: dict[str, Any]  # the last line of its output, if that is JSON
+    seconds: float
+    peak_mib: float  # of the command itself
+    watched_mib: float  # the most that any descendant with the watched argument held
+
+
+def measure(command: Sequence[object], watch: str = "") -> Measured:
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        began, watched = time.perf_counter(), 0
+        process = psutil.Popen(
+            list(map(str, command)), env=ENVIRONMENT, stdout=output, stderr=errors
+        )
+        while watch and not os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            with suppress(psutil.Error):
+                for child in process.children(recursive=True):
+                    if watch in child.cmdline():
+                        watched = max(watched, child.memory_info().rss)
+            time.sleep(0.5)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - began
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            raise subprocess.SubprocessError(f"{command} failed:\n{output.read()}{errors.read()}")
+        last = "".join(output.readlines()[-1:])
+    summary = json.loads(last) if last.startswith("{") else {}
+    return Measured(summary, seconds, usage.ru_maxrss / 1024, watched / 2**20)
+
+
+def measure_run(*arguments: object, watch: str = "") -> Measured:
+    """`omuaa simulate` or `omuaa demo`, with the run stored on disk as a user's is."""
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(omuaa_command(*arguments, "--json", "--out", folder), watch)

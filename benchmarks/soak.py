@@ -1,0 +1,34 @@
+"""Each role's memory over a long run.
+
+python -m benchmarks.soak --rounds 50000
+"""
+
+import argparse
+import tempfile
+from pathlib import Path
+
+from benchmarks.watched_demo import WatchedDemo
+
+_WARM_UP = 0.1  # of the rounds
+
+
+def main(rounds: int) -> None:
+    options = ("--scheme", "omuaa-delta", "--channel", "multipath", "--set", "run.endless=true")
+    with tempfile.TemporaryDirectory() as folder, WatchedDemo(Path(folder), *options) as demo:
+        sizes = []
+        for mark in (rounds * _WARM_UP, rounds):
+            demo.wait_for(lambda mark=mark: demo.round() >= mark, every_s=1)
+            sizes.append({role: p.memory_info().rss / 2**20 for role, p in demo.roles().items()})
+        demo.process.terminate()
+        summary = demo.summary()
+    for role, warm in sorted(sizes[0].items()):
+        print(
+            f"{role:10}{warm:7.1f} to {sizes[1][role]:5.1f} MiB {sizes[1][role] / warm - 1:+7.1%}"
+        )
+    print(f"{summary['rounds']} rounds, accuracy {summary['accuracy']:.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=50_000)
+    main(parser.parse_args().rounds)

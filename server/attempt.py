@@ -41,6 +41,13 @@ class Attempt:
         sent = sum(report.sent for report in self.reports.values())
         return self.probe or sent == len(self.members)
 
+    @property
+    def has_every_report(self) -> bool:
+        """Once it is closed, a device that the air did not hear is waited for no longer."""
+        if self.closing and self.total and self.total.heard is not None:
+            return {member.id for member in self.awaited}.isdisjoint(self.total.heard)
+        return not self.awaited
+
     def arrived(self, total: Sum) -> list[Member]:
         """Whose bursts are in the sum. An air that cannot tell is taken to hear all who sent."""
         if total.heard is None:

@@ -13,7 +13,8 @@ from omuaa.training.run import Run
 from server.roster import Member
 
 _ABSURD = 1e4  # times the fleet's median: far beyond what unequal data explains
-_STEP_HEADROOM = 10
+_STEP_HEADROOM = 10  # times the updates and the noise; a residual can hold several updates
+_GROWTH, _GROWTH_HEADROOM = 1.2, 4
 _MEMORY = 0.99  # a round; the largest recent update fades, so that the bound tightens
 _BENCH_S = 60.0
 
@@ -21,6 +22,10 @@ _BENCH_S = 60.0
 def _median(values: Array) -> float:
     """The lower one, so that one device out of two cannot set it."""
     return float(np.sort(values)[(len(values) - 1) // 2])
+
+
+def _rms(values: Array) -> float:
+    return math.sqrt(float(values @ values) / len(values))
 
 
 class Guard:
@@ -43,6 +48,7 @@ class Guard:
         )
         return absurd
 
+    @np.errstate(all="ignore")
     def sum_fault(
         self, run: Run, params: Array, reports: Reports, noise: float, weight: float
     ) -> str:
@@ -50,16 +56,18 @@ class Guard:
         self._update_rms = max(_MEMORY * self._update_rms, float(reports.update_rms.max()))
         if weight > 1.5:
             return f"the arrived weight is {weight:.3g}, and all the weights add up to 1"
-        root_size = math.sqrt(len(params))
         noise_rms = (run.progress.scale or 0.0) * math.sqrt(noise) / max(min(weight, 1.0), 1e-9)
-        bound = _STEP_HEADROOM * (self._update_rms + noise_rms)
-        if run.scheme.sends_model:  # fades and shrinking move it by a part of its own size
-            bound += float(np.linalg.norm(run.params)) / root_size
-        with np.errstate(all="ignore"):
-            step = float(np.linalg.norm(params - run.params)) / root_size
-        if step <= bound:
-            return ""
-        return f"the sum would move the model by {step:.3g} a parameter, where {bound:.3g} is sound"
+        before = _rms(run.params)
+        step, bound = _rms(params - run.params), _STEP_HEADROOM * (self._update_rms + noise_rms)
+        if run.scheme.sends_model:
+            # Fades may shrink a whole model a long way, but only updates and noise can grow it.
+            bound += before
+            sound = _GROWTH * before + _GROWTH_HEADROOM * (reports.update_rms.max() + noise_rms)
+            if not _rms(params) <= sound:
+                return f"the sum would grow the model from {before:.3g} to {_rms(params):.3g} rms"
+        if not step <= bound:
+            return f"the sum would move the model by {step:.3g} rms, where {bound:.3g} is sound"
+        return ""
 
     def narrow(self, available: list[Member]) -> list[Member]:
         """While there is a search, rounds are played by the cleared and half of the suspects."""

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from omuaa.config import Config
+from omuaa.config.loading import MODEL_NAME
 from omuaa.errors import OmuaaError
 from omuaa.store.database import RunDatabase
 from omuaa.training.run import Run
@@ -42,12 +43,17 @@ def resume_or_start(materials: Materials, database: RunDatabase) -> Run:
         )
     if run.progress.state == "finished" and not run.has_all_rounds:
         run.set_state("waiting")
-    return run
+    # A run that has ended keeps the config that made it.
+    return stored if run.ended else run
 
 
 def _changes(before: Config, after: Config) -> list[str]:
     old: dict[str, Any] = msgspec.to_builtins(before)
     new: dict[str, Any] = msgspec.to_builtins(after)
+    if new["model"]["start_from"] is None:  # it has done its work, and its file may be gone
+        old["model"]["start_from"] = None
+    if not MODEL_NAME.fullmatch(before.model.kind):  # a file may move; its bytes are compared
+        old["model"]["kind"] = after.model.kind
     return [
         f"{section}.{key} was {old[section][key]!r}"
         for section, keys in _FIXED.items()

@@ -130,7 +130,7 @@ class Rounds:
         if attempt is None:
             return ()
         due = now >= attempt.due_at
-        if attempt.total is not None and (due or not attempt.awaited):
+        if attempt.total is not None and (due or attempt.has_every_report):
             self.attempt = None
             self._finish(attempt, attempt.total, now)
         elif attempt.closing:

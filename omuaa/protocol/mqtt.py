@@ -28,6 +28,7 @@ from omuaa.protocol.wire import Message
 Event: TypeAlias = tuple[str, bytes | bytearray] | Message
 
 _FIRST_RETRY_S, _LAST_RETRY_S = 0.1, 1.0
+_LASTING_S = 3.0
 _MAX_INBOX = 4096
 
 
@@ -132,6 +133,9 @@ class MqttLink:
                     self._lock.release()
 
     def _lost(self, reason: str) -> None:
+        # Only a connection that lasted resets the wait: two clients with one id evict each other.
+        if self._subscribed and time.monotonic() > self._retry_at + _LASTING_S:
+            self._retry_s = _FIRST_RETRY_S
         self._retry_at = time.monotonic() + self._retry_s
         self._retry_s = min(2 * self._retry_s, _LAST_RETRY_S)
         self._subscribed, self._refusal = False, ""
@@ -146,7 +150,7 @@ class MqttLink:
             client.subscribe([(topic, 0) for topic in self._topics])
 
     def _on_subscribe(self, *_: Any) -> None:
-        self._subscribed, self._retry_s = True, _FIRST_RETRY_S
+        self._subscribed = True
         self._inbox.append(Connected())
 
     def _on_message(self, _: paho.Client, __: Any, message: paho.MQTTMessage) -> None:

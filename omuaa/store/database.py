@@ -126,6 +126,11 @@ class RunDatabase:
             ):
                 yield Round._make((*figures, np.frombuffer(parts, PART), accuracy))
 
+    def figures(self, columns: list[str]) -> Iterator[tuple[float | None, ...]]:
+        """Those fields of every Round, without the cost of building one."""
+        with _explained(self._name):
+            yield from self.connection.execute(f"SELECT {', '.join(columns)} FROM rounds")
+
     def _one(self, query: str) -> tuple[bytes, ...] | None:
         with _explained(self._name):
             row = self.connection.execute(query).fetchone() if self._format() else None

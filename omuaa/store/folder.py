@@ -63,16 +63,21 @@ class RunFolder:
 
     def export(self, run: Run) -> None:
         """Writes the plain files, from a run that has just been saved."""
+        summary = msgspec.json.format(msgspec.json.encode(summarize(run))) + b"\n"
+        # The summary goes last, so if it is up to date, the rest is.
+        last = self.path / "summary.json"
+        if all((self.path / name).exists() for name in _RUN_FILES) and last.read_bytes() == summary:
+            return
         self.write_config(run)
         self._write_model(run, self.path / "model.npz")
-        with replacing(self.path / "summary.json") as file:
-            file.write(msgspec.json.format(msgspec.json.encode(summarize(run))) + b"\n")
         with replacing(self.path / "history.csv") as file:
             text = io.TextIOWrapper(file, "utf-8", newline="")
             table = csv.writer(text, lineterminator="\n")
             table.writerow(_HISTORY_COLUMNS)
-            table.writerows((*row[:-2], row.accuracy) for row in self.database.rounds())
+            table.writerows(self.database.figures(_HISTORY_COLUMNS))
             text.detach()
+        with replacing(last) as file:
+            file.write(summary)
 
     def write_config(self, run: Run) -> None:
         with replacing(self.path / "config.toml") as file:

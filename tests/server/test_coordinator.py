@@ -141,6 +141,14 @@ def test_a_finished_run_stays_so_until_it_is_given_more_rounds():
         assert (network.run.progress.state, network.run.progress.round) == ("finished", rounds)
 
 
+def test_an_ended_run_keeps_the_config_that_made_it():
+    network = Network(small_config(rounds=5))
+    network.finish()
+    network.config = small_config(rounds=5, power_dbm=0)
+    network.start("server")
+    assert network.database.load().config.power.dbm == 16
+
+
 @pytest.mark.parametrize("change", [{"seed": 1}, {"scheme": "omuaa-delta"}, {"scheme.gamma": 2}])
 def test_a_config_that_no_longer_fits_is_refused(change):
     network = Network(small_config(rounds=5))
@@ -269,6 +277,16 @@ def test_absurd_symbols_are_rejected_and_their_sender_is_found(scheme, factor):
     assert 2 <= run.progress.rejected_rounds <= 6
     assert np.linalg.norm(run.params) < 3 * sound
     assert [member.id for member in network.members.values() if member.error] == ["dev-04"]
+
+
+def test_a_burst_that_is_ten_times_too_strong_cannot_grow_the_model():
+    network = Network(small_config(partition="iid", learning_rate=0.1, rounds=200))
+    network.play_rounds(100)
+    sound = np.linalg.norm(network.run.params)
+    network.tamper = lambda who, m: [
+        (replace(m, symbols=m.symbols * 10) if who == "dev-01" and isinstance(m, Burst) else m, 0)
+    ]
+    assert np.linalg.norm(network.finish().params) < 1.5 * sound
 
 
 @pytest.mark.parametrize("lie", ["loss", "update_rms", "power"])

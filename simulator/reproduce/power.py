@@ -1,0 +1,99 @@
+"""Accuracy against the power limit, what that means in energy, and the automatic λ and γ."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+
+from omuaa.units import from_db
+from simulator.reproduce.markdown import choice, percent, table
+from simulator.reproduce.study import SCHEMES, Runs, Study, style
+from simulator.sweep.drawing import band, panels
+
+_TALK_DBM = 16
+_LEAST_TUNED_DBM = -4
+_ZOOM_POINTS = 3.5
+
+
+def power(study: Study) -> str:
+    powers = study.scope.powers_dbm
+    compared = study.compare("power", [{"power.dbm": dbm} for dbm in powers])
+    at = dict(zip(powers, compared, strict=True))
+    with panels(study.folder / "power.png", 2) as (whole, top):
+        for panel in (whole, top):
+            for scheme in SCHEMES:
+                seeds = [[100 * value for value in runs[scheme].values()] for runs in compared]
+                band(panel, powers, seeds, label=scheme, marker=".", **style(scheme))
+            panel.set(xlabel="power limit, dBm", ylabel="time-averaged accuracy, %")
+        best = 100 * max(compared[0]["error-free"].values())
+        top.set(ylim=(best - _ZOOM_POINTS, best + 0.2), title="The top, enlarged")
+
+    def cell(runs: Runs) -> str:
+        return percent(runs) + "".join(f" ({value:g})" for value in runs.choice.values())
+
+    header = ("dBm", *(f"`{scheme}`" for scheme in SCHEMES[1:]))
+    rows = [(f"{dbm:g}", *(cell(at[dbm][scheme]) for scheme in SCHEMES[1:])) for dbm in powers]
+    return (
+        f"![Accuracy against the power limit](power.png)\n\n{table(header, rows)}\n\n"
+        "In brackets is the tuned threshold or κ. To match `omuaa` at "
+        f"{_TALK_DBM} dBm, interpolating between the rows above:\n\n{_energy(at)}"
+    )
+
+
+def _energy(at: Mapping[float, Mapping[str, Runs]]) -> str:
+    reference = at[_TALK_DBM]["omuaa"]
+    rows = []
+    for scheme in ("omuaa-delta", "truncated"):
+        series = [runs[scheme] for runs in at.values()]
+        accuracy = [runs.mean() for runs in series]
+        dbm = crossing(accuracy, list(at), reference.mean())
+        spent = crossing(
+            accuracy, [math.log(r.mean("energy_mj")) for r in series], reference.mean()
+        )
+        if dbm is None or spent is None:
+            rows.append((f"`{scheme}`", "not reached", "", ""))
+            continue
+        airtime = reference.mean("airtime_ms_per_round") / series[0].mean("airtime_ms_per_round")
+        allowed = from_db(_TALK_DBM - dbm) * airtime
+        bound = " or less" if accuracy[0] >= reference.mean() else ""
+        saved = reference.mean("energy_mj") / math.exp(spent)
+        rows.append((f"`{scheme}`", f"{dbm:.1f}{bound}", f"{allowed:,.0f}", f"{saved:,.0f}"))
+    header = ("Scheme", "Needs, dBm", "Times less energy allowed", "Times less energy spent")
+    return table(header, rows)
+
+
+def crossing(accuracy: Sequence[float], costs: Sequence[float], target: float) -> float | None:
+    """The least cost at which accuracy reaches `target`. It never extrapolates."""
+    if accuracy[0] >= target:
+        return costs[0]
+    for (below, cheap), (above, dear) in pairwise(zip(accuracy, costs, strict=True)):
+        if above >= target:
+            return cheap + (dear - cheap) * (target - below) / (above - below)
+    return None
+
+
+def calibration(study: Study) -> str:
+    scope = study.scope
+    powers = [dbm for dbm in scope.powers_dbm if dbm >= _LEAST_TUNED_DBM]
+    settings = [{"scheme.name": "omuaa", "power.dbm": dbm} for dbm in powers]
+    automatic = study.measure("calibration", settings)
+    grids = [
+        [
+            {"scheme.lambda": float(f"{f * runs.mean('median_lambda'):.2g}"), "scheme.gamma": gamma}
+            for f in scope.lambda_factors
+            for gamma in scope.gammas
+        ]
+        for runs in automatic
+    ]
+    tuned = study.tune("calibration", list(zip(settings, grids, strict=True)))
+    rows = [
+        (
+            f"{dbm:g}",
+            percent(own),
+            f"{own.mean('median_lambda'):.2g}",
+            percent(best),
+            choice(best),
+            f"{100 * (own.mean() - best.mean()):+.2f}",
+        )
+        for dbm, own, best in zip(powers, automatic, tuned, strict=True)
+    ]
+    return table(("dBm", "Automatic", "Its median λ", "Best of the grid", "At", "Difference"), rows)

@@ -1,0 +1,53 @@
+"""Running the experiments, and writing up what they show."""
+
+from collections.abc import Callable, Sequence
+
+from omuaa.config import load_config
+from omuaa.errors import OmuaaError, unknown
+from omuaa.files import replacing
+from simulator.channels import build_fading
+from simulator.reproduce.airtime import airtime
+from simulator.reproduce.power import calibration, power
+from simulator.reproduce.study import Study
+from simulator.reproduce.theorem import theorem
+from simulator.reproduce.training import cnn, impairments, rounds
+from simulator.sweep.api import TABLE
+from simulator.sweep.drawing import NO_MATPLOTLIB, can_draw
+from simulator.sweep.identity import load_data
+from simulator.sweep.table import write_table
+
+EXPERIMENTS: dict[str, tuple[str, Callable[[Study], str]]] = {
+    "rounds": ("Accuracy, loss and power against rounds", rounds),
+    "power": ("Accuracy against the power limit", power),
+    "calibration": ("Automatic λ and γ against a grid", calibration),
+    "impairments": ("Impairments", impairments),
+    "cnn": ("The CNN", cnn),
+    "airtime": ("Uplink airtime against fleet size", airtime),
+    "theorem": ("The theorem's trend", theorem),
+}
+
+
+def run_experiments(study: Study, only: Sequence[str]) -> str:
+    """Writes the plots, `report.md` and the table of all runs, and returns the report."""
+    chosen = [name.strip().lower() for names in only for name in names.split(",")]
+    if wrong := set(chosen) - set(EXPERIMENTS):
+        raise unknown("experiment", min(wrong), EXPERIMENTS)
+    if not can_draw():
+        raise OmuaaError(NO_MATPLOTLIB)
+    if study.trace:  # a bad file should fail now, not after minutes of runs
+        build_fading(load_config({"channel": {"kind": "trace", "trace": study.trace}}).channel)
+    samples = len(load_data(study.base, study.runner.session).train)
+    study.runner.prepare()
+    parts = [
+        f"# Results\n\n{samples:,} training samples, {study.scope.rounds} rounds, seeds "
+        f"{', '.join(map(str, study.scope.seeds))}. Accuracy is in %: the mean over seeds ± half "
+        "their range. † marks a run that diverged."
+    ]
+    for name, (title, experiment) in EXPERIMENTS.items():
+        if name in (chosen or EXPERIMENTS):
+            parts.append(f"## {title}\n\n{experiment(study)}")
+    write_table(study.folder / TABLE, list(study.rows.values()))
+    report = "\n\n".join(parts)
+    with replacing(study.folder / "report.md") as file:
+        file.write(f"{report}\n".encode())
+    return report

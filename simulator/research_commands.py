@@ -1,0 +1,115 @@
+"""`omuaa sweep` and `omuaa reproduce`."""
+
+import signal
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from omuaa.errors import OmuaaError
+from omuaa.options import config_options, configure, run_options
+
+
+def _worker_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    jobs = click.option(
+        "--jobs", type=click.IntRange(1, 1024), help="Local processes.  [default: one a core]"
+    )
+    scheduler = click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster.")
+    return jobs(scheduler(command))
+
+
+def _out_option(default: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    folder = click.Path(file_okay=False, path_type=Path)
+    return click.option(
+        "--out", type=folder, default=default, show_default=True, help="Resumed if it exists."
+    )
+
+
+@contextmanager
+def _resumable() -> Iterator[None]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The finished runs are kept: run the same command to carry on.")
+
+
+@click.command()
+@config_options
+@click.option(
+    "--grid", "axes", multiple=True, metavar="KEY=A,B,…", help="Any config key, and its values."
+)
+@click.option("--seeds", metavar="N|A,B,…", help="How many seeds, or which.  [default: 1]")
+@run_options
+@_out_option("sweep")
+@_worker_options
+def sweep(
+    config: Path | None,
+    assignments: tuple[str, ...],
+    axes: tuple[str, ...],
+    seeds: str | None,
+    out: Path,
+    jobs: int | None,
+    scheduler: str | None,
+    **options: Any,
+) -> None:
+    """Simulate every combination of some keys' values."""
+    from simulator.sweep import api
+    from simulator.sweep.grid import dotted_axes, parse_axis, parse_seeds
+    from simulator.sweep.workers import local_cores
+
+    base = configure(config, assignments, **options)
+    with _resumable():
+        rows = api.sweep(
+            base,
+            dotted_axes(map(parse_axis, axes)),
+            out=out,
+            seeds=None if seeds is None else parse_seeds(seeds, base.run.seed),
+            jobs=jobs or local_cores(),
+            scheduler=scheduler,
+        )
+    states = ", ".join(f"{n} {state}" for state, n in Counter(r["state"] for r in rows).items())
+    click.echo(f"Runs: {states}. The table is {out / api.TABLE}.")
+    if failed := next((row for row in rows if row["state"] == "failed"), None):
+        raise OmuaaError(
+            f"Some runs failed, and will be tried again. The first: {failed['reason']}"
+        )
+
+
+@click.command()
+@click.option("--data", metavar="PATH", help="Full MNIST.  [default: the shipped digits]")
+@click.option("--trace", metavar="FILE", help="A measured channel, for the impairments table.")
+@click.option("--only", multiple=True, metavar="EXPERIMENT", help="Run only these.")
+@click.option("--seeds", metavar="N|A,B,…", help="How many seeds, or which.  [default: 3]")
+@click.option("--quick", is_flag=True, help="Few rounds and small grids, to check that it runs.")
+@_out_option("reproduced")
+@_worker_options
+def reproduce(
+    data: str | None,
+    trace: str | None,
+    only: tuple[str, ...],
+    seeds: str | None,
+    quick: bool,
+    out: Path,
+    jobs: int | None,
+    scheduler: str | None,
+) -> None:
+    """Run the talk's experiments, and ours, with tuned baselines."""
+    from contextlib import closing
+
+    from simulator.reproduce import study
+    from simulator.reproduce.report import run_experiments
+    from simulator.sweep.grid import parse_seeds
+    from simulator.sweep.runner import Runner
+    from simulator.sweep.workers import local_cores
+
+    scope = study.QUICK if quick else study.FULL
+    if seeds is not None:
+        scope = scope._replace(seeds=list(dict.fromkeys(parse_seeds(seeds, 0))))
+    runner = Runner(out, jobs=jobs or local_cores(), scheduler=scheduler)
+    with _resumable(), closing(runner):
+        click.echo(run_experiments(study.Study(runner, scope, out, data, trace), only))

@@ -1,0 +1,83 @@
+"""A sweep's plots: accuracy along the grid, and the best settings against rounds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from simulator.sweep.drawing import band, curve, log_axis, panels
+from simulator.sweep.grid import SEED
+from simulator.sweep.outcome import Curves
+from simulator.sweep.table import Row
+
+MAX_LINES = 10
+
+
+def best_groups(rows: Sequence[Row], keys: Sequence[str]) -> dict[str, list[int]]:
+    """The rows that share their values of `keys`, by label: the most accurate groups only."""
+    groups = defaultdict(list)
+    for index, row in enumerate(rows):
+        if row["state"] != "failed":
+            groups[", ".join(f"{key} = {row[key]}" for key in keys) or "all runs"].append(index)
+
+    def accuracy(label: str) -> float:
+        return fmean(rows[index]["mean_accuracy"] or 0 for index in groups[label])
+
+    best = sorted(groups, key=accuracy, reverse=True)[:MAX_LINES]
+    return {label: group for label, group in groups.items() if label in best}
+
+
+def varied_keys(axes: Mapping[str, Sequence[Any]]) -> list[str]:
+    return [key for key, values in axes.items() if len(values) > 1 and key != SEED]
+
+
+def draw_grid(path: Path, axes: Mapping[str, Sequence[Any]], rows: Sequence[Row]) -> None:
+    """The key with the most values runs across, a numeric one if there is any."""
+
+    def numeric(key: str) -> bool:
+        return all(type(value) in (int, float) and abs(value) < 1e300 for value in axes[key])
+
+    keys = varied_keys(axes) or [SEED]
+    across = max(keys, key=lambda key: (numeric(key), len(axes[key])))
+    values = sorted(axes[across]) if numeric(across) else axes[across]
+    x = values if numeric(across) else list(map(str, values))
+    figures = {"mean_accuracy": "time-averaged accuracy, %", "accuracy": "final accuracy, %"}
+    groups = best_groups(rows, [key for key in keys if key != across])
+    with panels(path, 2) as both:
+        for panel, (figure, title) in zip(both, figures.items(), strict=True):
+            for label, group in groups.items():
+                at = defaultdict(list)
+                for row in (rows[index] for index in group if rows[index][figure] is not None):
+                    at[repr(row[across])].append(100 * row[figure])
+                band(panel, x, [at[repr(value)] for value in values], label=label, marker="o")
+            panel.set(xlabel=across, ylabel=title)
+            if not numeric(across):
+                panel.tick_params(axis="x", labelrotation=20)
+            elif values[0] > 0 and values[-1] >= 20 * values[0]:
+                log_axis(panel.xaxis)
+
+
+def draw_rounds(
+    path: Path,
+    groups: Mapping[str, Sequence[Curves]],
+    style: Callable[[str], Mapping[str, Any]] | None = None,
+) -> None:
+    """Accuracy, loss and power against rounds. Each group is one setting's seeds."""
+    with panels(path, 3) as (accuracy, loss, power):
+        for index, (label, seeds) in enumerate(groups.items()):
+            look = {"label": label, **(style(label) if style else {"color": f"C{index}"})}
+            rounds = seeds[0].rounds
+            curve(accuracy, rounds, [[100 * a for a in seed.accuracy] for seed in seeds], **look)
+            curve(loss, rounds, [seed.loss for seed in seeds], **look)
+            curve(power, rounds, [seed.power_dbm for seed in seeds], **look)
+        accuracy.set(xlabel="round", ylabel="time-averaged accuracy, %")
+        loss.set(xlabel="round", ylabel="time-averaged loss")
+        power.set(xlabel="round", ylabel="time-averaged power of the mean device, dBm")
+        log_axis(loss.yaxis)
+        # One run that blows up must not flatten the others.
+        starts = [seed.loss[0] for seeds in groups.values() for seed in seeds if seed.loss]
+        ends = [min(seed.loss) for seeds in groups.values() for seed in seeds if seed.loss]
+        if starts and min(ends) > 0 and loss.get_ylim()[1] > 30 * min(starts):
+            loss.set_ylim(0.8 * min(ends), 30 * min(starts))
+            log_axis(loss.yaxis)

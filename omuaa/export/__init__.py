@@ -4,6 +4,7 @@ import importlib.util
 import os
 
 from omuaa.errors import OmuaaError
+from omuaa.export.quiet import quiet
 
 if not importlib.util.find_spec("tensorflow"):
     raise OmuaaError(
@@ -14,3 +15,5 @@ if not importlib.util.find_spec("tensorflow"):
 # Both are read once, on import. The converter takes only TensorFlow graphs.
 os.environ["KERAS_BACKEND"] = "tensorflow"
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+with quiet():
+    importlib.import_module("tensorflow")

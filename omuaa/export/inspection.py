@@ -135,5 +135,5 @@ def remarks(model: keras.Model) -> Iterator[str]:
     ):
         yield "BatchNormalization trains its scale and shift, and keeps its stored statistics."
     optimizer = getattr(model, "optimizer", None)
-    if optimizer and not isinstance(optimizer, keras.optimizers.SGD):
-        yield f"Devices take plain gradient steps, so {type(optimizer).__name__} is not used."
+    if optimizer and (type(optimizer) is not keras.optimizers.SGD or optimizer.momentum):
+        yield f"Devices take plain gradient steps, without {type(optimizer).__name__}'s state."

@@ -22,7 +22,7 @@ from omuaa.models.tflite_file import Header, ModelFile, Tensor, pack
 from omuaa.models.tflite_interpreter import Interpreter
 from omuaa.models.tflite_reference import probe, wrong_tensor
 
-DEFAULT_LEARNING_RATE = 0.05
+MAX_LEARNING_RATE = 0.1
 TOLERANCE = 2e-3  # for each tensor; rounding is near 1e-6, but one flipped ReLU is not
 
 
@@ -41,7 +41,7 @@ def export(model: keras.Model, *, batch: int = 20, raw_inputs: bool | None = Non
         batch=batch,
         noise=noise_count(traced.gradient.graph),
         raw_inputs=inspection.scales_own_inputs(model) if raw_inputs is None else raw_inputs,
-        learning_rate=_learning_rate(model),
+        learning_rate=MAX_LEARNING_RATE,
         tensors=tuple(map(Tensor, (v.path for v in traced.variables), traced.sizes)),
         reference_loss=0,
     )
@@ -57,18 +57,34 @@ def export(model: keras.Model, *, batch: int = 20, raw_inputs: bool | None = Non
     initial = traced.initial()
     arguments = probe(header, initial)
     expected = _gradient(traced, header, {})(**arguments)  # with TensorFlow's own kernels
-    header = msgspec.structs.replace(header, reference_loss=float(expected["loss"]))
-    exported = ModelFile(header, initial, expected["gradient"].numpy())
-    _verify(model, traced, Interpreter(flatbuffer), exported, arguments)
-    return pack(flatbuffer, exported)
+    reference, interpreter = expected["gradient"].numpy(), Interpreter(flatbuffer)
+    _verify(model, traced, interpreter, ModelFile(header, initial, reference), arguments)
+    header = msgspec.structs.replace(
+        header,
+        learning_rate=_learning_rate(model, interpreter, header, arguments),
+        reference_loss=float(expected["loss"]),
+    )
+    return pack(flatbuffer, ModelFile(header, initial, reference))
 
 
-def _learning_rate(model: keras.Model) -> float:
-    """Devices take plain gradient steps, so only plain SGD's rate carries over."""
+def _learning_rate(
+    model: keras.Model, interpreter: Interpreter, header: Header, arguments: dict[str, Array]
+) -> float:
+    """Plain SGD's rate carries over. Otherwise, take one that the loss's curvature allows.
+
+    Changing every target from 0 to 1 changes the gradient by the outputs' mean Jacobian J. The
+    curvature is about ‖J‖² for squared error, and less for a softmax, which shares it out.
+    """
     optimizer = getattr(model, "optimizer", None)
-    if isinstance(optimizer, keras.optimizers.SGD):
-        return float(f"{float(optimizer.learning_rate):.6g}")
-    return DEFAULT_LEARNING_RATE
+    if type(optimizer) is keras.optimizers.SGD:
+        return float(f"{float(model.optimizer.learning_rate):.6g}")
+    low, high = (
+        interpreter.run("gradient", **{**arguments, "targets": targets})["gradient"]
+        for targets in np.array([[0] * header.batch, [1] * header.batch], np.float32)
+    )
+    steepness = float(np.square(high - low, dtype=np.float64).sum())
+    allowed = 0.5 if header.outputs == 1 else 4 * min(header.outputs, 10)
+    return float(f"{allowed / max(steepness, allowed / MAX_LEARNING_RATE):.1g}")
 
 
 def _gradient(

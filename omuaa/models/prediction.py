@@ -6,6 +6,7 @@ import msgspec
 import numpy as np
 
 from omuaa.arrays import Array
+from omuaa.data.feed import Scaling
 from omuaa.data.schema import Schema
 from omuaa.errors import OmuaaError
 from omuaa.models import build_model
@@ -26,12 +27,12 @@ class RunPredictor:
 
     def __init__(self, saved: SavedModel) -> None:
         self.schema, self._params = saved.schema, saved.params
+        self._scaling = Scaling(saved.schema)
         self._model = build_model(saved.settings, saved.schema, saved.model_file)
 
     def predict(self, samples: Array) -> Array:
         schema = self.schema
-        inputs = (samples - np.array(schema.offset or 0.0)) * schema.scale
-        outputs = self._model.predict(self._params, inputs.astype(np.float32)).astype(np.float64)
+        outputs = self._model.predict(self._params, self._scaling(samples)).astype(np.float64)
         if not schema.classes:
             return outputs / schema.target_scale + schema.target_offset
         odds: Array = np.exp(outputs - outputs.max(axis=1, keepdims=True))

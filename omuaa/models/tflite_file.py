@@ -20,7 +20,7 @@ from omuaa.errors import OmuaaError
 
 FORMAT_VERSION = 1
 HEADER_NAME = "omuaa-training.json"
-MAX_BYTES = 512 << 20
+MAX_BYTES = 240_000_000  # it goes to each agent in one message
 MAX_BATCH_VALUES = 1 << 27  # of inputs, and of noise
 
 _Form = TypeVar("_Form")
@@ -109,7 +109,7 @@ def pack(flatbuffer: bytes, model: ModelFile) -> bytes:
 
 def unpack(content: bytes) -> ModelFile:
     if len(content) > MAX_BYTES:
-        raise OmuaaError(f"The model file is over {MAX_BYTES >> 20} MiB. Use a smaller model.")
+        raise OmuaaError(f"The model file is over {MAX_BYTES // 10**6} MB. Use a smaller model.")
     encoded = attached(content, HEADER_NAME)
     if encoded is None:
         raise OmuaaError(

@@ -35,3 +35,4 @@ class AgentSettings(Section, frozen=True):
     state_dir: FilePath | None = None
     max_power_dbm: Dbm | None = None
     allow_schemes: tuple[str, ...] = ()
+    doctor_cert: FilePath | None = None  # for broker.key, under another name than the agent's

@@ -1,0 +1,1 @@
+"""`omuaa doctor`: finds what keeps a device out of its fleet."""

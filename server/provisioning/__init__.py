@@ -1,0 +1,1 @@
+"""Makes a fleet's keys, configs and bundles, and installs a bundle. See docs/deploy.md."""

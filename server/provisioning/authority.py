@@ -1,0 +1,153 @@
+"""The fleet's certificate authority."""
+
+import ipaddress
+import secrets
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import NamedTuple, Self, TypeAlias
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from omuaa.errors import OmuaaError
+from server.provisioning.register import PRIVATE, write
+
+Key: TypeAlias = ec.EllipticCurvePrivateKey
+
+# A Pi has no real-time clock, and may boot into 1970. The end is RFC 5280's "no expiry".
+ALWAYS = datetime(1969, 1, 1, tzinfo=UTC)
+NEVER = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+_PEM = serialization.Encoding.PEM
+
+
+def new_key() -> Key:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def new_serial() -> str:
+    return f"{secrets.randbits(127) | 1 << 127:x}"
+
+
+def write_key(path: Path, key: Key) -> None:
+    plain = serialization.NoEncryption()
+    write(path, key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, plain), PRIVATE)
+
+
+class Authority(NamedTuple):
+    key: Key
+    certificate: x509.Certificate
+
+    @classmethod
+    def create(cls, folder: Path) -> Self:
+        # Two fleets never share a subject, so a stranger fails as "unknown CA".
+        key, subject = new_key(), _subject(f"omuaa fleet {secrets.token_hex(8)}")
+        builder = _begin(subject, key, new_serial(), NEVER, is_ca=True).issuer_name(subject)
+        authority = cls(key, builder.sign(key, hashes.SHA256()))
+        write_key(folder / "ca.key", key)
+        write(folder / "ca.crt", authority.pem)
+        return authority
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            key = serialization.load_pem_private_key((folder / "ca.key").read_bytes(), None)
+            certificate = x509.load_pem_x509_certificate((folder / "ca.crt").read_bytes())
+            if not isinstance(key, Key) or key.public_key() != certificate.public_key():
+                raise ValueError
+        except (FileNotFoundError, ValueError, TypeError) as error:
+            raise OmuaaError(
+                f"ca.key and ca.crt in {folder} are missing, damaged or not a pair. "
+                "Restore them from a copy."
+            ) from error
+        return cls(key, certificate)
+
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(_PEM)
+
+    @property
+    def fingerprint(self) -> str:
+        return self.certificate.fingerprint(hashes.SHA256()).hex()
+
+    def issue(
+        self,
+        user: str,
+        key: Key,
+        *,
+        hosts: Sequence[str] = (),
+        serial: str | None = None,
+        expires: datetime = NEVER,
+    ) -> bytes:
+        """With `hosts` it can only serve, and without them it can only log in, as `user`."""
+        use = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
+        builder = (
+            _begin(_subject(user), key, serial or new_serial(), expires, is_ca=False)
+            .issuer_name(self.certificate.subject)
+            .add_extension(self._identifier, critical=False)
+            .add_extension(x509.ExtendedKeyUsage([use]), critical=False)
+        )
+        if hosts:
+            names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
+            builder = builder.add_extension(names, critical=False)
+        return builder.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
+
+    def revocation_list(self, serials: Iterable[str], number: int) -> bytes:
+        """It never goes stale, since a broker with a stale list refuses everyone."""
+        entries = [
+            x509.RevokedCertificateBuilder(int(serial, 16), ALWAYS).build() for serial in serials
+        ]
+        builder = (
+            x509.CertificateRevocationListBuilder(revoked_certificates=entries)
+            .issuer_name(self.certificate.subject)
+            .last_update(ALWAYS)
+            .next_update(NEVER)
+            .add_extension(self._identifier, critical=False)
+            .add_extension(x509.CRLNumber(number), critical=False)
+        )
+        return builder.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
+
+    @property
+    def _identifier(self) -> x509.AuthorityKeyIdentifier:
+        return x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _begin(
+    subject: x509.Name, key: Key, serial: str, expires: datetime, *, is_ca: bool
+) -> x509.CertificateBuilder:
+    """With the extensions that strict verification, the default from Python 3.13, asks for."""
+    usage = x509.KeyUsage(
+        digital_signature=not is_ca,
+        key_cert_sign=is_ca,
+        crl_sign=is_ca,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .public_key(key.public_key())
+        .serial_number(int(serial, 16))
+        .not_valid_before(ALWAYS)
+        .not_valid_after(expires)
+        .add_extension(x509.BasicConstraints(is_ca, 0 if is_ca else None), critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+    )

@@ -1,0 +1,154 @@
+"""Each role's config, from the one that the operator gave to `fleet init`."""
+
+import math
+import shutil
+from pathlib import Path
+
+from msgspec import structs
+
+from omuaa.config import Config, load_config
+from omuaa.config.data import SAMPLE
+from omuaa.config.loading import MODEL_NAME
+from omuaa.data.sources import open_test_data
+from omuaa.errors import OmuaaError
+from omuaa.files import replacing
+from omuaa.schemes import SCHEMES, build_scheme
+from omuaa.training.setup import Materials
+from server.provisioning.editing import Keys, changes, dotted, edited, keys_of
+from server.provisioning.hosts import broker_url, loopback_address
+from server.provisioning.register import Register
+
+INPUTS_FOLDER = "inputs"
+_INPUT_KEYS = ("data.path", "data.test", "model.kind", "model.start_from", "channel.trace")
+# Written even at their defaults, since they are the first that an operator changes.
+_SHOWN = ("run.name", "run.rounds", "run.endless", "run.interval_s", "model.kind", "power.dbm")
+_NOT_FOR_DEVICES = ("path", "test", "partition", "dirichlet_alpha", "virtual")
+
+
+def for_air(config: Config, air: str) -> Config:
+    """The config with the scheme that `air` implies. Refuses one that a server would refuse."""
+    if air == "none" and "name" not in config.scheme:
+        config = load_config(config, {"scheme": "error-free"})
+    name = config.scheme_name
+    scheme = build_scheme(name, config.scheme)
+    if scheme.clairvoyant:
+        raise OmuaaError(f"Only `omuaa simulate` runs {name}. Use omuaa or omuaa-delta.")
+    if scheme.uses_air == (air == "none"):
+        fix = "emulated or --air radio" if scheme.uses_air else "none"
+        raise OmuaaError(f"The scheme {name} does not go with --air {air}. Use --air {fix}.")
+    if air == "radio" and config.radio.port is None:
+        raise OmuaaError(
+            "--air radio needs the front-ends' serial port, such as --set radio.port=/dev/ttyACM0. "
+            "A machine where it differs can set its own when it is installed."
+        )
+    if air != "radio" and config.radio.port is not None:
+        raise OmuaaError(f"radio.port does not go with --air {air}. Remove it, or use --air radio.")
+    if Materials(config, open_test_data(config.data)).test is None:
+        # The server has no use for training data.
+        config = structs.replace(config, data=structs.replace(config.data, path=None))
+    return config
+
+
+def inputs(config: Config) -> dict[tuple[str, ...], Path]:
+    """The files that the server's side reads, by their keys."""
+    keys = keys_of(config)
+    return {
+        key: Path(value)
+        for key in dotted(dict.fromkeys(_INPUT_KEYS))
+        if (value := keys[key]) and value != SAMPLE and not MODEL_NAME.fullmatch(value)
+    }
+
+
+def copy_inputs(config: Config, bundle: Path) -> Keys:
+    """Puts them in the bundle, which may go to another machine. Returns their new paths."""
+    moved: Keys = {("data", "path"): None} if config.data.test else {}
+    for key, source in inputs(config).items():
+        if key not in moved:
+            moved[key] = str(Path(INPUTS_FOLDER, "-".join(key), source.resolve().name))
+            copy(source, bundle / moved[key])
+    return moved
+
+
+def copy(source: Path, target: Path) -> None:
+    """A file or a folder, with plain permissions."""
+    if target.resolve().is_relative_to(source.resolve()):
+        raise OmuaaError(f"Cannot copy {source} into {target}, which is inside it. Move one.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if source.is_dir():
+        target.mkdir(exist_ok=True)
+        for child in source.iterdir():
+            copy(child, target / child.name)
+    else:
+        with source.open("rb") as original, replacing(target) as file:
+            shutil.copyfileobj(original, file)
+
+
+def server_config(config: Config, register: Register, moved: Keys) -> str:
+    every = keys_of(config)
+    keys = {key: every[key] for key in dotted(dict.fromkeys(_SHOWN))}
+    keys |= dotted(
+        {
+            "scheme.name": config.scheme_name,
+            "fleet.devices": config.fleet.devices,
+            # Pis are installed one by one, and the first must not train the whole run alone.
+            "fleet.join_wait_s": math.inf,
+        }
+    )
+    keys |= {k: v for k, v in _chosen(config).items() if k[0] not in ("agent", "broker", "server")}
+    web = {
+        "server.host": web_address(register),
+        "server.port": config.server.port,
+        "server.runs": "runs",
+        "server.token_file": "server.token",
+        "server.cert": "server-https.crt",
+        "server.key": "server-https.key",
+    }
+    keys |= moved | _login(config, register, "server") | dotted(web)
+    return _text("The edge server. See docs/config.md", keys)
+
+
+def channel_config(config: Config, register: Register) -> str:
+    title = "The channel service. It takes the channel itself from the server"
+    return _text(title, _login(config, register, "channel"))
+
+
+def agent_template(config: Config, register: Register) -> str:
+    """A device's config, but for its id. The server tells it everything else."""
+    keys = {
+        key: value
+        for key, value in _chosen(config).items()
+        if (key[0] in ("data", "radio") and key[1] not in _NOT_FOR_DEVICES)
+        or (key[0] == "agent" and key[1] != "id")
+        or key in (("channel", "subchannels"), ("channel", "spacing_hz"))
+    }
+    if (scheme := config.scheme_name).lower() not in SCHEMES:
+        keys["agent", "allow_schemes"] = sorted({scheme, *config.agent.allow_schemes})
+    keys["agent", "doctor_cert"] = "agent-doctor.crt"
+    return _text("A device. See docs/deploy.md", _login(config, register, "agent") | keys)
+
+
+def web_address(register: Register) -> str:
+    everywhere = "::" if ":" in register.hosts[0] else "0.0.0.0"
+    return loopback_address(register) or everywhere
+
+
+def _login(config: Config, register: Register, role: str) -> Keys:
+    return dotted(
+        {
+            "broker.url": broker_url(register, local=role != "agent"),
+            "broker.fleet": register.name,
+            "broker.ca": "ca.crt",
+            "broker.cert": f"{role}.crt",
+            "broker.key": f"{role}.key",
+            "broker.keepalive_s": _chosen(config).get(("broker", "keepalive_s")),
+        }
+    )
+
+
+def _chosen(config: Config) -> Keys:
+    return changes(keys_of(Config()), keys_of(config))
+
+
+def _text(title: str, keys: Keys) -> str:
+    header = f"# {title}.\n# Relative paths start at this file's folder.\n\n"
+    return header + edited("", {key: value for key, value in keys.items() if value is not None})

@@ -1,0 +1,64 @@
+"""Changing some keys of a TOML config, and keeping the rest as its owner wrote it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import msgspec
+import tomlkit
+from msgspec import inspect
+
+from omuaa.config import Config, load_config
+from omuaa.config.checking import check_table, plain_key
+
+# A key's path, such as ("run", "rounds"), and its value. None stands for no value.
+Keys: TypeAlias = dict[tuple[str, ...], Any]
+
+
+def read_text(path: Path) -> str:
+    load_config(path)  # says what is wrong with it, if anything is
+    return path.read_text(encoding="utf-8-sig")
+
+
+def keys_of(source: Config | str) -> Keys:
+    """Every key of a config, or those that a TOML text sets."""
+    if isinstance(source, Config):
+        return _flatten(msgspec.to_builtins(source))
+    return _flatten(check_table(tomlkit.parse(source).unwrap(), inspect.type_info(Config)))
+
+
+def changes(before: Keys, after: Keys) -> Keys:
+    return {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
+
+
+def dotted(values: Mapping[str, Any]) -> Keys:
+    return {tuple(key.split(".")): value for key, value in values.items()}
+
+
+def edited(text: str, keys: Keys) -> str:
+    document = tomlkit.parse(text)
+    for (*sections, name), value in keys.items():
+        table: Any = document
+        for depth, section in enumerate(sections):
+            is_device_id = depth == 1 and sections[0] == "device"
+            spelt = section if is_device_id else _as_spelt(table, section)
+            if spelt not in table:
+                table[spelt] = {}
+            table = table[spelt]
+        if value is None:
+            table.pop(_as_spelt(table, name), None)
+        else:
+            table[_as_spelt(table, name)] = list(value) if isinstance(value, tuple) else value
+    return tomlkit.dumps(document)
+
+
+def _as_spelt(table: Mapping[str, Any], name: str) -> str:
+    return next((typed for typed in table if plain_key(typed) == name), name)
+
+
+def _flatten(table: Mapping[str, Any], prefix: tuple[str, ...] = ()) -> Keys:
+    keys: Keys = {}
+    for name, value in table.items():
+        path = (*prefix, name)
+        keys |= _flatten(value, path) if isinstance(value, dict) else {path: value}
+    return keys

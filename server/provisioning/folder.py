@@ -1,0 +1,207 @@
+"""A fleet's folder: the CA, the register, and one bundle for the server and for each device."""
+
+import fcntl
+import os
+import pwd
+import re
+import secrets
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from omuaa.config import Config, load_config
+from omuaa.config.fields import NAME_PATTERN
+from omuaa.errors import OmuaaError, unknown
+from server.provisioning import configs, mosquitto
+from server.provisioning.authority import NEVER, Authority, new_key, new_serial, write_key
+from server.provisioning.editing import dotted, edited, read_text
+from server.provisioning.hosts import broker_url, certified_hosts, loopback_address
+from server.provisioning.kit import Kit
+from server.provisioning.register import (
+    FORMAT,
+    PRIVATE,
+    Grant,
+    Manifest,
+    Register,
+    load,
+    save,
+    write,
+)
+
+# Mosquitto searches its list of users at each login.
+MAX_DEVICES = 5000
+_REGISTER, _TEMPLATE = "fleet.json", "agent-template.toml"
+
+
+def create(
+    path: Path, register: Register, config: Config, devices: Sequence[str], days: int | None
+) -> None:
+    path = path.absolute()
+    if not str(path).isprintable():
+        raise OmuaaError(f"Mosquitto cannot read a path such as {str(path)!r}. Choose a plain one.")
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise OmuaaError(
+            f"{path} is not empty, and keys are never overwritten. Choose a new folder, or "
+            "change the fleet with `omuaa fleet add`."
+        )
+    _check_names(devices, register)
+    path.mkdir(parents=True, exist_ok=True)
+    (path / "server").mkdir(0o700)  # of two at once, only one gets past this
+    try:
+        path.chmod(0o700)
+        write(path / ".gitignore", "*\n")
+        fleet = Fleet(path, register, Authority.create(path))
+        fleet.write_server(config)
+        fleet.add(devices, days)
+    except BaseException:
+        shutil.rmtree(path, ignore_errors=True)
+        raise
+
+
+@contextmanager
+def opened(path: Path) -> Iterator["Fleet"]:
+    """Others wait until the block ends."""
+    if not (path / _REGISTER).is_file():
+        raise OmuaaError(f"{path} has no {_REGISTER}. Give the folder that `fleet init` made.")
+    with (path / ".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield Fleet(path.absolute(), load(path / _REGISTER, Register), Authority.load(path))
+
+
+class Fleet:
+    def __init__(self, path: Path, register: Register, authority: Authority) -> None:
+        self._path, self._register, self._authority = path, register, authority
+        self._server, self._kit = path / "server", Kit()
+        register.revision += 1
+
+    def write_server(self, config: Config) -> None:
+        register, bundle = self._register, self._server
+        moved = configs.copy_inputs(config, bundle)
+        write(bundle / "server.toml", configs.server_config(config, register, moved))
+        write(bundle / "server.token", secrets.token_urlsafe(32) + "\n", PRIVATE)
+        write(bundle / "ca.crt", self._authority.pem)
+        self._certify("server", mosquitto.SERVER_USER)
+        self._certify_hosts()
+        write(bundle / "channel.toml", configs.channel_config(config, register))
+        self._certify("channel", mosquitto.CHANNEL_USER)
+        write(self._path / _TEMPLATE, configs.agent_template(config, register))
+
+    def add(self, devices: Sequence[str], days: int | None) -> None:
+        _check_names(devices, self._register)
+        template, server = read_text(self._path / _TEMPLATE), self._read_server_config()
+        if taken := [self.bundle(device) for device in devices if self.bundle(device).exists()]:
+            raise OmuaaError(f"{taken[0]} is in the way, and is not the fleet's. Move it.")
+        expires = NEVER if days is None else datetime.now(UTC) + timedelta(days)
+        grants = [Grant(device=id, agent=new_serial(), doctor=new_serial()) for id in devices]
+        # Registered first, so that no certificate ever exists that could not be revoked.
+        self._register.devices += grants
+        self._commit(server)
+        for grant in grants:
+            bundle, key = self.bundle(grant.device), new_key()
+            bundle.parent.mkdir(exist_ok=True)
+            bundle.mkdir(0o700)
+            write_key(bundle / "agent.key", key)
+            for file, user, serial in (
+                ("agent.crt", grant.device, grant.agent),
+                ("agent-doctor.crt", grant.doctor_user, grant.doctor),
+            ):
+                write(
+                    bundle / file, self._authority.issue(user, key, serial=serial, expires=expires)
+                )
+            write(bundle / "ca.crt", self._authority.pem)
+            write(bundle / "agent.toml", edited(template, {("agent", "id"): grant.device}))
+            self._kit.add_to(bundle, self._manifest(grant.device))
+
+    def revoke(self, devices: Sequence[str]) -> None:
+        """Their bundles move to revoked/. Doing it twice does no harm."""
+        register, server = self._register, self._read_server_config()
+        known = {grant.device for grant in register.devices + register.revoked}
+        if strangers := [device for device in devices if device not in known]:
+            raise unknown("device", strangers[0], known)
+        leaving = set(devices)
+        register.revoked += [grant for grant in register.devices if grant.device in leaving]
+        register.devices = [grant for grant in register.devices if grant.device not in leaving]
+        self._commit(server)
+        for grant in reversed(register.revoked):
+            if grant.device in leaving and self.bundle(grant.device).exists():
+                kept = self._path / "revoked" / f"{grant.device}-{register.revision}"
+                kept.parent.mkdir(exist_ok=True)
+                self.bundle(grant.device).rename(kept)
+
+    def update(self, hosts: Sequence[str]) -> None:
+        """Gives every bundle this omuaa, and any new hosts. No device's keys change."""
+        register, server = self._register, self._read_server_config()
+        # A bundle may have been deleted once it was installed, so that its key exists only once.
+        present = [g.device for g in register.devices if self.bundle(g.device).is_dir()]
+        if hosts:
+            remote = [self._path / _TEMPLATE, *(self.bundle(id) / "agent.toml" for id in present)]
+            texts = {path: read_text(path) for path in [*remote, self._server / "channel.toml"]}
+            register.hosts = list(hosts)
+            self._certify_hosts()
+            for path, text in texts.items():
+                url = broker_url(register, local=path.parent == self._server)
+                write(path, edited(text, dotted({"broker.url": url})))
+            url, web = broker_url(register, local=True), configs.web_address(register)
+            server = edited(server, dotted({"broker.url": url, "server.host": web}))
+        self._commit(server)
+        for device in present:
+            self._kit.add_to(self.bundle(device), self._manifest(device))
+
+    def bundle(self, device: str) -> Path:
+        return self._path / "devices" / device
+
+    def _read_server_config(self) -> str:
+        return read_text(self._server / "server.toml")
+
+    def _commit(self, server_config: str) -> None:
+        """Saves the register, and then all in the server's bundle that follows from it."""
+        register, bundle = self._register, self._server
+        quorum = load_config(bundle / "server.toml").fleet.quorum
+        save(self._path / _REGISTER, register)
+        serials = [serial for grant in register.revoked for serial in (grant.agent, grant.doctor)]
+        write(bundle / "broker.crl", self._authority.revocation_list(serials, register.revision))
+        write(bundle / "broker.acl", mosquitto.acl(register))
+        owner = pwd.getpwuid(os.geteuid()).pw_name
+        listening = mosquitto.config(register, loopback_address(register), bundle, owner)
+        write(bundle / "mosquitto.conf", listening)
+        count = {"fleet.devices": max(len(register.devices), quorum)}
+        write(bundle / "server.toml", edited(server_config, dotted(count)))
+        self._kit.add_to(bundle, self._manifest(None))
+
+    def _manifest(self, device: str | None) -> Manifest:
+        return Manifest(
+            format=FORMAT,
+            authority=self._authority.fingerprint,
+            revision=self._register.revision,
+            device=device,
+        )
+
+    def _certify_hosts(self) -> None:
+        for stem in ("broker", "server-https"):
+            self._certify(stem, f"omuaa {stem}", certified_hosts(self._register))
+
+    def _certify(self, stem: str, user: str, hosts: Sequence[str] = ()) -> None:
+        key = new_key()
+        write_key(self._server / f"{stem}.key", key)
+        write(self._server / f"{stem}.crt", self._authority.issue(user, key, hosts=hosts))
+
+
+def _check_names(devices: Sequence[str], register: Register) -> None:
+    if len(devices) + len(register.devices) > MAX_DEVICES:
+        raise OmuaaError(f"One broker serves {MAX_DEVICES:,} devices at most. Split the fleet.")
+    # Names that differ only in case would share a bundle on some file systems.
+    taken = {grant.device.lower(): grant.device for grant in register.devices}
+    for device in devices:
+        if not re.match(NAME_PATTERN, device):
+            raise OmuaaError(
+                f"{device!r} cannot name a device. Use up to 64 letters, digits, '.', '_' or '-', "
+                "led by a letter or digit, and put spaces between names."
+            )
+        if other := taken.get(device.lower()):
+            raise OmuaaError(
+                f"The fleet cannot have both {other} and another {device}. Choose another name "
+                "or, to give a device new keys, revoke it and add it again."
+            )
+        taken[device.lower()] = device

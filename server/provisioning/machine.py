@@ -1,0 +1,115 @@
+"""The machine that a bundle is installed on: its users, its units and its copies of omuaa."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from omuaa.errors import OmuaaError
+from omuaa.files import replacing
+from server.provisioning import units
+from server.provisioning.register import PUBLIC, Service
+
+_UNITS = "/etc/systemd/system"
+# A service has empty folders of its own in place of these.
+_HIDDEN = ("/tmp", "/var/tmp")
+
+
+class Account(NamedTuple):
+    uid: int
+    gid: int
+
+
+ROOT = Account(0, 0)
+
+
+class Machine:
+    """Under any `root` but /, only files below it change, and nothing is started."""
+
+    def __init__(self, root: Path) -> None:
+        if not re.fullmatch(r"[A-Za-z0-9_./-]+", str(root := root.resolve())):
+            raise OmuaaError("Give --root a path of letters, digits and _./- only.")
+        if os.geteuid():
+            raise OmuaaError("Installing needs root. Run this with sudo.")
+        self._prefix = str(root).rstrip("/")
+        self.is_live = not self._prefix
+
+    def path(self, absolute: str) -> Path:
+        return Path(self._prefix + absolute)
+
+    def state_folder(self, service: Service) -> Path:
+        return self.path(units.STATE) / units.name_of(service)
+
+    def account(self, service: Service) -> Account:
+        """Makes the service's user, which cannot log in, if it is not there yet."""
+        name = units.name_of(service)
+        declaration = self.path("/etc/sysusers.d") / f"{name}.conf"
+        put(declaration, f'u {name} - "omuaa {service}"\n'.encode())
+        _run("systemd-sysusers", f"--root={self._prefix}/", str(declaration))
+        for line in self.path("/etc/passwd").read_text().splitlines():
+            if line.startswith(f"{name}:"):
+                return Account(*map(int, line.split(":")[2:4]))
+        raise OmuaaError(f"{name} is a user from elsewhere than /etc/passwd. Remove that user.")
+
+    def can_read(self, account: Account, path: Path) -> bool:
+        """All of it, as the service will try to."""
+        if any(p.is_relative_to(self.path(h)) for h in _HIDDEN for p in (path, path.resolve())):
+            return False
+        search = subprocess.run(
+            ["find", "-L", path, "!", "-readable", "-print", "-quit"],
+            cwd="/",
+            user=account.uid,
+            group=account.gid,
+            extra_groups=[],
+            capture_output=True,
+            check=False,
+        )
+        return not (search.returncode or search.stdout)
+
+    def start(self, services: Sequence[Service]) -> None:
+        """Makes this omuaa the current one, and restarts the services on it."""
+        software, release = self.path(units.SOFTWARE), Path(sys.prefix).resolve()
+        previous = (software / "current").resolve()
+        _link(software / "current", release)
+        _link(self.path("/usr/local/bin/omuaa"), software / "current/bin/omuaa")
+        names = [f"{units.name_of(service)}.service" for service in services]
+        for service, name in zip(services, names, strict=True):
+            put(self.path(_UNITS) / name, units.unit(service, self._prefix).encode())
+        _run("systemctl", f"--root={self._prefix}/", "enable", *names)
+        if self.is_live:
+            _run("systemctl", "daemon-reload")
+            for name in names:
+                _run("systemctl", "restart", name, hint=f"See `journalctl -u {name}`.")
+            # The server's machine may be a device too.
+            installed = {unit.name for unit in self.path(_UNITS).glob("omuaa-*.service")}
+            if previous != release and (others := sorted(installed - set(names))):
+                _run("systemctl", "try-restart", *others)
+        if previous != release:
+            for old in software.glob("releases/*"):
+                if old.resolve() not in (release, previous):
+                    shutil.rmtree(old)
+
+
+def put(path: Path, content: bytes, mode: int = PUBLIC, owner: Account = ROOT) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path, mode) as file:
+        os.fchown(file.fileno(), *owner)
+        file.write(content)
+
+
+def _link(link: Path, target: Path) -> None:
+    link.parent.mkdir(parents=True, exist_ok=True)
+    partial = link.with_name(f".{link.name}.partial")
+    partial.unlink(missing_ok=True)
+    partial.symlink_to(target)
+    partial.replace(link)
+
+
+def _run(*command: str, hint: str = "") -> None:
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise OmuaaError(f"`{' '.join(command)}` failed: {done.stderr.strip()} {hint}".strip())

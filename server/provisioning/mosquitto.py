@@ -1,0 +1,92 @@
+"""Mosquitto's config and ACL. See mosquitto.conf(5) and docs/security.md."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from omuaa.protocol.checkup import Checkup, Pulse, Sighting
+from omuaa.protocol.membership import RollCall
+from omuaa.protocol.wire import Lane, topic
+from server.provisioning.register import Grant, Register
+
+# No device's name can hold a colon.
+SERVER_USER, CHANNEL_USER = "role:server", "role:channel"
+
+FILES = {
+    "cafile": "ca.crt",
+    "certfile": "broker.crt",
+    "keyfile": "broker.key",
+    "crlfile": "broker.crl",
+    "acl_file": "broker.acl",
+}
+
+_CONFIG = """\
+# Written by `omuaa fleet`, which replaces it at each change to the fleet.
+user {user}
+persistence false
+retain_available false
+set_tcp_nodelay true
+max_packet_size 2000000
+# Past this, Mosquitto silently drops what it holds for a slow client.
+max_queued_messages {queued}
+sys_interval 0
+allow_anonymous false
+acl_file
+
+listener {listener}
+cafile
+certfile
+keyfile
+crlfile
+tls_version tlsv1.2
+require_certificate true
+# The certificate's name is both the user and the client id, so no client can evict another.
+use_identity_as_username true
+use_username_as_clientid true
+"""
+
+
+def config(register: Register, address: str | None, folder: Path, user: str) -> str:
+    """With no `address`, it listens on every interface."""
+    listener = f"{register.port} {address or ''}".strip()
+    queued = 1000 + 10 * len(register.devices)
+    return relocated(_CONFIG.format(user=user, listener=listener, queued=queued), folder, user)
+
+
+def relocated(text: str, folder: Path, user: str) -> str:
+    """Mosquitto reads relative paths from wherever it was started, so these are absolute."""
+    values = {"user": user} | {option: str(folder / name) for option, name in FILES.items()}
+    return re.sub(
+        rf"^({'|'.join(values)})\b.*", lambda line: f"{line[1]} {values[line[1]]}", text, flags=re.M
+    )
+
+
+def acl(register: Register) -> str:
+    """Each user is listed by name, so one that is left out loses everything at a reload."""
+    lines = ["# Written by `omuaa fleet`. What is not granted here is denied."]
+    for user, rights in _rights(register):
+        lines += ["", f"user {user}", *(f"topic {right}" for right in rights)]
+    return "\n".join(lines) + "\n"
+
+
+def _rights(register: Register) -> Iterator[tuple[str, list[str]]]:
+    fleet = register.name
+
+    def lanes(access: str, *names: Lane, device: str = "+") -> list[str]:
+        return [f"{access} omuaa/{fleet}/{lane}/{device}/+" for lane in names]
+
+    def checkup(grant: Grant) -> list[str]:
+        # Hearing its own question tells a doctor that the broker let it through.
+        return [f"readwrite {topic(fleet, Checkup, grant.device)}"]
+
+    reads = lanes("read", Lane.TO_SERVER, Lane.FROM_AIR)
+    yield SERVER_USER, reads + lanes("write", Lane.BROADCAST, Lane.TO_DEVICE, Lane.TO_AIR)
+    reads = [*lanes("read", Lane.UPLINK, Lane.TO_AIR), f"read {topic(fleet, RollCall, '-')}"]
+    yield CHANNEL_USER, reads + lanes("write", Lane.DOWNLINK, Lane.FROM_AIR)
+    for grant in register.devices:
+        device = grant.device
+        reads = lanes("read", Lane.TO_DEVICE, Lane.DOWNLINK, device=device)
+        writes = lanes("write", Lane.TO_SERVER, Lane.UPLINK, device=device)
+        yield device, lanes("read", Lane.BROADCAST) + reads + writes + checkup(grant)
+        answers = [f"read {topic(fleet, kind, device)}" for kind in (Pulse, Sighting)]
+        yield grant.doctor_user, answers + checkup(grant)

@@ -1,0 +1,80 @@
+"""What a fleet folder and a bundle say about themselves: `fleet.json` and `bundle.json`."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from omuaa.config.fields import Name
+from omuaa.errors import OmuaaError
+from omuaa.files import replacing
+
+FORMAT = 1
+PUBLIC, PRIVATE = 0o644, 0o600
+
+Serial: TypeAlias = Annotated[str, Meta(pattern=r"^[1-9a-f][0-9a-f]{0,38}\Z")]
+Service: TypeAlias = Literal["broker", "channel", "server", "agent"]
+
+
+class Stored(Struct, kw_only=True):
+    format: int
+
+
+class Grant(Struct, frozen=True, kw_only=True):
+    """The serial numbers of one device's two certificates."""
+
+    device: Name
+    agent: Serial
+    doctor: Serial
+
+    @property
+    def doctor_user(self) -> str:
+        """A name of its own, so that a doctor never evicts its agent."""
+        return f"doctor:{self.doctor}"
+
+
+class Register(Stored, kw_only=True):
+    name: Name
+    hosts: Annotated[list[str], Meta(min_length=1)]
+    port: Annotated[int, Meta(ge=1, le=65_535)]
+    revision: int = 0  # rises with each change, so that an old bundle cannot undo a new one
+    devices: list[Grant] = []
+    revoked: list[Grant] = []
+
+
+class Manifest(Stored, kw_only=True):
+    authority: str  # the SHA-256 of the fleet's CA certificate
+    revision: int
+    device: Name | None  # None for the server's bundle
+
+    @property
+    def role(self) -> Service:
+        return "agent" if self.device else "server"
+
+    @property
+    def services(self) -> tuple[Service, ...]:
+        """In starting order. With radios the channel service idles, until a run is error-free."""
+        return ("agent",) if self.device else ("broker", "channel", "server")
+
+
+T = TypeVar("T", bound=Stored)
+
+
+def load(path: Path, kind: type[T]) -> T:
+    content = path.read_bytes()
+    try:
+        if msgspec.json.decode(content, type=Stored).format > FORMAT:
+            raise OmuaaError(f"{path} was written by a newer omuaa. Upgrade this one.")
+        return msgspec.json.decode(content, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise OmuaaError(f"{path} is damaged: {error}. Restore it from a copy.") from error
+
+
+def save(path: Path, stored: Stored) -> None:
+    write(path, msgspec.json.format(msgspec.json.encode(stored)) + b"\n")
+
+
+def write(path: Path, content: bytes | str, mode: int = PUBLIC) -> None:
+    with replacing(path, mode) as file:
+        file.write(content.encode() if isinstance(content, str) else content)

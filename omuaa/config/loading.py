@@ -76,10 +76,10 @@ def parse_assignment(text: str) -> tuple[str, Any]:
 
 
 def dump_config(config: Config) -> str:
-    """TOML that `load_config` reads back to the same config."""
+    """TOML that means the same wherever it is saved: every path in it is absolute."""
     import tomli_w
 
-    return tomli_w.dumps(_as_table(config))
+    return tomli_w.dumps(_checked(_as_table(config), Path.cwd()))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from omuaa.errors import OmuaaError, unknown
 log = logging.getLogger("omuaa")
 
 _HEADER_WITHIN = 100
-_SAMPLED_CELLS = 20_000
+_SAMPLED_CELLS = 5000
 _USUAL_LABELS = ("label", "class", "target")
 # Names of columns that say when or which, not what was measured.
 _BOOKKEEPING = re.compile(

@@ -21,7 +21,7 @@ from omuaa.errors import OmuaaError
 log = logging.getLogger("omuaa")
 
 MAX_BYTES = 8 * 2**30
-_AGENT_MEMORY_BYTES = 6 * 2**20  # holds a tenth of MNIST
+_AGENT_MEMORY_BYTES = 2 * 2**20
 _JUDGE_AT_CLASSES = 1000
 _LOGGED_FLAWS = 5
 _NAMED_STRANGERS = 100

@@ -1,0 +1,194 @@
+import csv
+import io
+from contextlib import suppress
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from omuaa.data import csv_lines
+from omuaa.errors import OmuaaError
+
+CLEAN = "air_temp,light,label\n21.5,1200,idle\n-2.125,13500,café\n"
+ROWS = [([21.5, 1200], "idle"), ([-2.125, 13500], "café")]
+
+
+def with_column(name, *cells, first=False):
+    pairs = zip(CLEAN.splitlines(), (name, *cells), strict=True)
+    return "".join(f"{cell},{line}\n" if first else f"{line},{cell}\n" for line, cell in pairs)
+
+
+SAME = {
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "doubled cr": CLEAN.replace("\n", "\r\r\n"),
+    "byte-order mark": "\ufeff" + CLEAN,
+    "no last line end": CLEAN.strip(),
+    "blank rows": "\n" + CLEAN.replace("idle\n", "idle\n\n  \n,,\n") + "\n",
+    "title": "Greenhouse, east\nlabel,exported\n\n" + CLEAN,
+    "sep line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "quoted decimal commas": CLEAN.replace("21.5", '"21,5"').replace("-2.125", '"-2,125"'),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces": CLEAN.replace(",", " , "),
+    "space and quote": CLEAN.replace(",idle", ', "idle"'),
+    "capitals": CLEAN.replace("air_temp,light,label", " Air Temp,LIGHT ,Label"),
+    "savetxt header": "# " + CLEAN,
+    "header again": CLEAN.replace("idle\n", "idle\nair_temp,light,label\n"),
+    "reordered": "label,light,air_temp\nidle,1200,21.5\ncafé,13500,-2.125\n",
+    "separate accents": CLEAN.replace("é", "e\u0301"),
+    "exponent and minus sign": CLEAN.replace("1200", "1.2E+03").replace("-", "−"),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "timestamp": with_column("when", "2024-01-02T10:00:00Z", "2024-01-02T10:00:01Z", first=True),
+    "dotted dates": with_column("tag", "02.01.2024", "13.01.2024", first=True),
+    "unix time": with_column("Time (s)", "1704189600", "1704189601", first=True),
+    "pandas index": with_column("", "0", "1", first=True),
+    "note": with_column("note", '"door open,\nthen ""shut"""', ""),
+}
+
+
+@pytest.mark.parametrize("live", [False, True])
+@pytest.mark.parametrize("text", SAME.values(), ids=SAME)
+def test_a_file_as_people_save_it_reads_as_a_clean_one(read, rows_of, text, live):
+    dataset = read(text, live=live)
+    assert sorted(dataset.columns) == ["air_temp", "light"]
+    assert (rows_of(dataset), dataset.skipped) == (ROWS, 0)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("13500", ""), "line 3: column 'light' has no value"),
+        (CLEAN.replace("21.5", "NaN"), "line 2: column 'air_temp' has no value"),
+        (CLEAN.replace("21.5", "inf"), "line 2: .* not a plain number"),
+        (CLEAN.replace("21.5", "1e300"), "line 2: .* beyond"),
+        (CLEAN.replace("21.5", "#DIV/0!"), "line 2: .*#DIV/0!"),
+        (CLEAN.replace("1200", '"1,200"'), "line 2: .*thousands"),
+        (CLEAN.replace("21.5", "21,5"), "line 2: it has 4 cells, and the header has 3"),
+        (CLEAN.replace("idle", "n/a"), "line 2: it has no label"),
+        ("\n\n" + CLEAN + "\n3.5\n", "line 7: it has 1 cells"),
+        (with_column("rain", "2 mm", "0.5 mm"), "line 2: column 'rain' holds '2 mm'"),
+        (with_column("rain", "", ""), "line 2: column 'rain' has no value"),
+        (with_column("Light", "1", "2"), "line 1: the column name 'light' stands twice"),
+        (with_column("time", "1", "2", first=True) + "Total,19,14700,2\n", "line 4: .* summary"),
+        ("a;b;label\n1,5;1.200;x\n", "line 2: .*'1.200'"),
+        ("a;label\n1.200;x\n", "line 2: .*data.decimal"),
+        (CLEAN.partition("\n")[2], "line 1: there are no column names"),
+        (CLEAN.replace("label", "state"), "--label: air_temp, light, state"),
+        (CLEAN.partition("\n")[0], "holds no samples"),
+        ("", "is empty"),
+        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.encode("cp1252"), "line 3: .*UTF-8"),
+    ],
+)
+def test_what_cannot_be_read_is_named(read, text, message):
+    with pytest.raises(OmuaaError, match=message):
+        read(text)
+
+
+def test_a_misspelt_label_gets_a_suggestion(read):
+    with pytest.raises(OmuaaError, match="Did you mean 'light'"):
+        read(CLEAN, label="ligth")
+
+
+def test_an_endless_line_is_refused(read):
+    with pytest.raises(OmuaaError, match="over 4 MiB"):
+        read("x" * 5 * 2**20)
+
+
+def test_keys_settle_what_is_ambiguous(read, rows_of):
+    assert rows_of(read("a;label\n1.200;x\n", decimal=".")) == [([1.2], "x")]
+    assert rows_of(read(with_column("rain", "", ""), ignore=("Rain",))) == ROWS
+    timed = with_column("time", "5", "6")
+    assert rows_of(read(timed, columns=("Time",))) == [([5], "idle"), ([6], "café")]
+
+
+def test_switches_are_ones_and_zeros(read, rows_of):
+    assert rows_of(read("door,label\nTrue,a\noff,b\n")) == [([1], "a"), ([0], "b")]
+
+
+def test_the_decimal_mark_never_changes_half_way(read):
+    with pytest.raises(OmuaaError, match="line 4003"):
+        read("a;label\n" + "1;x\n" * 3000 + "1,200;x\n" * 1001 + "12.5;x\n")
+
+
+def table(labels):
+    return "x,label\n" + "".join(f"{row},{label}\n" for row, label in enumerate(labels))
+
+
+@pytest.mark.parametrize(
+    ("labels", "keys", "classes"),
+    [
+        ([3, 4] * 5, {}, ("3", "4")),
+        (["0.0", "1.000e+00", "1"], {}, ("0", "1")),
+        ([row / 7 for row in range(5000)], {}, ()),
+        ([0] * 30_000 + [row / 7 for row in range(50)], {}, ()),
+        ([3, 4] * 5, {"task": "regression"}, ()),
+        ([200, 404] * 5, {"task": "classification"}, ("200", "404")),
+        ([0.5, 1.5] * 5, {"classes": ("0.5", "1.5")}, ("0.5", "1.5")),
+    ],
+)
+def test_numeric_labels_are_classes_or_values(read, labels, keys, classes):
+    dataset = read(table(labels), **keys)
+    assert dataset.classes == classes
+    assert classes or dataset.labels.tolist() == labels
+
+
+@pytest.mark.parametrize("labels", [[200, 404] * 5, range(30_000), [0, 1] * 50 + [1.5]])
+def test_numbers_that_could_be_either_are_refused(read, labels):
+    with pytest.raises(OmuaaError, match=r"data\.task=classification or .*data\.task=regression"):
+        read(table(labels))
+
+
+def test_small_whole_numbers_are_never_classes_in_silence(read, caplog):
+    caplog.set_level("INFO", "omuaa")
+    read(table([1, 2, 3]))
+    assert "read as classes. For a quantity, set data.task=regression" in caplog.text
+
+
+VALUES = st.lists(st.floats(-1e20, 1e20), min_size=2, max_size=2)
+NAMES = st.text('ab,;"é1.', min_size=1, max_size=4).map("k{}".format)
+
+
+@settings(max_examples=150)
+@given(
+    rows=st.lists(st.tuples(VALUES, NAMES), min_size=1, max_size=50),
+    separator=st.sampled_from(",;\t|"),
+    mark=st.sampled_from(".,"),
+    ending=st.sampled_from(["\n", "\r\n", "\r"]),
+    quoting=st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    block=st.integers(100, 400),
+)
+def test_whatever_the_csv_module_writes_is_read_back(
+    read, rows_of, rows, separator, mark, ending, quoting, block
+):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator=ending, quoting=quoting)
+    writer.writerow(["a", "label", "b"])
+    for (a, b), label in rows:
+        writer.writerow([repr(a).replace(".", mark), label, repr(b).replace(".", mark)])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(csv_lines, "CHUNK_BYTES", block)
+        assert rows_of(read(text.getvalue(), decimal=mark)) == rows
+        with pytest.raises(OmuaaError, match=f"line {len(rows) + 2}:"):
+            read(f"{text.getvalue()}torn{ending}", decimal=mark)
+
+
+@settings(max_examples=300)
+@given(st.text('019.,;-+eE_nafi" \t\r\n\0x\x0c\x85\u2028٣', max_size=40), st.booleans())
+def test_any_text_gives_sound_numbers_or_a_message(read, tail, live):
+    with suppress(OmuaaError):
+        dataset = read(f"a,label\n1.5,x\n{tail}", live=live)
+        assert all((abs(samples) <= 1e30).all() for samples, _ in dataset.pieces())
+
+
+@settings(max_examples=300)
+@given(st.text('019.-+eE_nafi" \0xd', max_size=6), st.text('ab" \0', max_size=4))
+def test_a_row_reads_the_same_among_clean_rows_as_among_odd_ones(read, rows_of, cell, label):
+    def outcome(neighbour):
+        try:
+            return rows_of(read(f"a,label\n{neighbour},x\n{cell},{label}\n"))
+        except OmuaaError as error:
+            return str(error)
+
+    assert outcome("-1.5") == outcome("−1.5")

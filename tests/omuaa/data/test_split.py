@@ -1,0 +1,77 @@
+"""Shards, from `omuaa data split` and for the demo, hold just what the simulator's devices do."""
+
+import numpy as np
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+from omuaa.config import load_config
+from omuaa.data.partition import partition
+from omuaa.data.sources import write_shard
+from omuaa.data_commands import data
+from omuaa.errors import OmuaaError
+
+VALUES = np.random.default_rng(0).normal(size=(12, 2)).tolist()
+
+
+def table(folder, labels, mark="."):
+    rows = (f"{a};{label};{b}\n" for (a, b), label in zip(VALUES, labels, strict=True))
+    (folder / "log.csv").write_text(("Air Temp;label;b\n" + "".join(rows)).replace(".", mark))
+    return folder / "log.csv"
+
+
+def images(folder):
+    for index in range(12):
+        (file := folder / f"set/{index % 3}.0/day{index % 2}/{index}.png").parent.mkdir(
+            parents=True, exist_ok=True
+        )
+        Image.new("RGB", (3, 2), (index, 0, 9)).save(file)
+    return folder / "set"
+
+
+def windows(folder):
+    np.savez(folder / "set.npz", x=np.reshape(VALUES, (12, 1, 2)), y=np.arange(12) // 4 + 100)
+    return folder / "set.npz"
+
+
+def split(source, out, *options):
+    arguments = ["split", str(source), "--out", str(out), "--devices", "3", *options]
+    return CliRunner().invoke(data, arguments, catch_exceptions=False)
+
+
+@pytest.mark.parametrize("kind", ["by-label", "iid"])
+@pytest.mark.parametrize(
+    ("make", "keys"),
+    [
+        (lambda folder: table(folder, ["=1+1", "a,b", "-1"] * 4), {}),
+        (
+            lambda folder: table(folder, np.arange(12) / 4, ","),
+            {"task": "regression", "decimal": ","},
+        ),
+        (images, {}),
+        (windows, {"task": "classification"}),
+        (windows, {"task": "regression"}),
+    ],
+)
+def test_shards_read_back_as_the_simulators(read, rows_of, tmp_path, make, keys, kind):
+    source, options = make(tmp_path), [f"--set=data.{key}={value}" for key, value in keys.items()]
+    assert split(source, tmp_path / "out", "--partition", kind, *options).exit_code == 0
+    dataset = read(source, **keys)
+    shares = partition(dataset, load_config(None, {"devices": 3, "partition": kind}))
+    for file, rows in zip(sorted((tmp_path / "out").iterdir()), shares, strict=True):
+        expected = dataset.subset(rows)
+        for_demo = write_shard(expected, tmp_path / "dev.0")
+        for shard in (read(file, live=True, **keys), read(for_demo, live=True)):
+            assert (rows_of(shard), shard.columns) == (rows_of(expected), expected.columns)
+
+
+def test_a_class_never_becomes_a_formula(tmp_path):
+    split(table(tmp_path, ["=1+1"] * 12), tmp_path / "out")
+    assert (tmp_path / "out/dev-00.csv").read_text().endswith(", =1+1\n")
+
+
+def test_nothing_is_overwritten_or_mixed_into_the_source(tmp_path):
+    source = images(tmp_path)
+    for out, message in [(tmp_path, "not an empty folder"), (source / "out", "inside the data")]:
+        with pytest.raises(OmuaaError, match=message):
+            split(source, out)

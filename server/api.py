@@ -30,6 +30,7 @@ _ORDERS: dict[Action, str] = {
     "stop": "Ends the run for good, and writes its model and history.",
 }
 _LAST = 10**15
+_MAX_POINTS = 2000  # a sampled round costs two lookups, so such pages are shorter
 _Until = Annotated[int, Query(ge=0, le=_LAST, description="The last round to consider.")]
 
 
@@ -117,14 +118,14 @@ def _add_past(app: FastAPI, source: Source) -> None:
         ] = 1,
         points: Annotated[
             int | None,
-            Query(ge=1, le=2000, description="Sets `every` and `limit` to cover the whole range."),
+            Query(ge=1, le=_MAX_POINTS, description="Sets `every` and `limit` to cover the whole range."),
         ] = None,
     ) -> Response:
         """In order. While there is another page, the `Link` header names it."""
         last = min(until, source.view.run.progress.round)
         if points:
             every, limit = max(math.ceil((last - after) / points), 1), points
-        end = after + every * limit
+        end = after + every * (min(limit, _MAX_POINTS) if every > 1 else limit)
         answer = _json(history.rounds(source.folder, after, min(end, last), every))
         if end < last:
             query = f"after={end}&every={every}&limit={limit}" + f"&until={until}" * (until < _LAST)

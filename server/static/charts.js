@@ -88,7 +88,7 @@ export function powerChart(id) {
     shown[at] ? `${shown[at].id}: ${dbm(shown[at].mean_power_dbm)} of ${dbm(shown[at].budget_dbm)} dBm` : "";
   const bars = (tone) => ({
     fill: () => colour(tone),
-    fillTo: (_, __, floor) => floor,
+    fillTo: (chart) => chart.scales.y.min,
     width: 0,
     paths: uPlot.paths.bars({ size: [0.72, 36] }),
     points: { show: false },

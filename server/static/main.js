@@ -78,6 +78,7 @@ follow(
   () => {
     const since = heardAt ? ` This is how things stood at ${heardAt.toLocaleTimeString()}.` : "";
     warn(`Lost the server, and trying again.${since}`);
+    setText(byId("state"), "unknown");
     document.title = "No server · omuaa";
     document.body.classList.add("stale");
     if (status) showControls(status, false);

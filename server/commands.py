@@ -51,7 +51,7 @@ def server(
 def dashboard(
     folder: Path, config: Path | None, assignments: tuple[str, ...], port: int | None
 ) -> None:
-    """Open the run in FOLDER, a simulated one too, in the dashboard. It changes nothing.
+    """Open the run in FOLDER, a simulated one too, in a read-only dashboard.
 
     Only the [server] section of CONFIG is used.
     """

@@ -3,7 +3,9 @@
 import { byId, colour, figure, fixed, percent, setText, whole } from "./format.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const WHOLE_STEPS = Array.from({ length: 13 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
+const WHOLE_STEPS = Array.from({ length: 13 }, (_, power) =>
+  [1, 2, 5].map((step) => step * 10 ** power),
+).flat();
 
 function axis(options) {
   return {
@@ -29,7 +31,9 @@ function plot(id, describe, options) {
       ...options,
       hooks: {
         ...options.hooks,
-        setCursor: [({ cursor }) => setText(caption, cursor.idx == null ? "" : describe(cursor.idx))],
+        setCursor: [
+          ({ cursor }) => setText(caption, cursor.idx == null ? "" : describe(cursor.idx)),
+        ],
       },
     },
     options.series.map(() => []),
@@ -46,14 +50,21 @@ function plot(id, describe, options) {
 
 export function historyChart(id, key, { tone, width, format, tick, range }) {
   let rows = [];
-  const draw = plot(id, (at) => (rows[at] ? `Round ${whole(rows[at].round)}: ${format(rows[at][key])}` : ""), {
-    scales: { x: { time: false, range: (_, low, high) => [low, Math.max(high, low + 1)] }, y: { range } },
-    axes: [
-      axis({ size: 24, space: 80, incrs: WHOLE_STEPS, values: (_, ticks) => ticks.map(whole) }),
-      axis({ size: 50, space: 28, values: (_, ticks) => ticks.map(tick) }),
-    ],
-    series: [{}, { stroke: () => colour(tone), width, points: { show: () => rows.length < 3 } }],
-  });
+  const draw = plot(
+    id,
+    (at) => (rows[at] ? `Round ${whole(rows[at].round)}: ${format(rows[at][key])}` : ""),
+    {
+      scales: {
+        x: { time: false, range: (_, low, high) => [low, Math.max(high, low + 1)] },
+        y: { range },
+      },
+      axes: [
+        axis({ size: 24, space: 80, incrs: WHOLE_STEPS, values: (_, ticks) => ticks.map(whole) }),
+        axis({ size: 50, space: 28, values: (_, ticks) => ticks.map(tick) }),
+      ],
+      series: [{}, { stroke: () => colour(tone), width, points: { show: () => rows.length < 3 } }],
+    },
+  );
   return (rounds) => {
     rows = rounds.filter((row) => row[key] != null);
     const data = [rows.map((row) => row.round), rows.map((row) => row[key])];
@@ -85,7 +96,9 @@ export function powerChart(id) {
   let shown = [];
   const dbm = fixed(1);
   const describe = (at) =>
-    shown[at] ? `${shown[at].id}: ${dbm(shown[at].mean_power_dbm)} of ${dbm(shown[at].budget_dbm)} dBm` : "";
+    shown[at]
+      ? `${shown[at].id}: ${dbm(shown[at].mean_power_dbm)} of ${dbm(shown[at].budget_dbm)} dBm`
+      : "";
   const bars = (tone) => ({
     fill: () => colour(tone),
     fillTo: (chart) => chart.scales.y.min,
@@ -97,7 +110,12 @@ export function powerChart(id) {
     cursor: { y: false, drag: { x: false }, points: { show: false } },
     scales: {
       x: { time: false, range: () => [-0.6, shown.length - 0.4] },
-      y: { range: (_, low, high) => [Math.min(1.25 * low - 1, -3), Math.max(1.1 * high, -low / 8, 0.5)] },
+      y: {
+        range: (_, low, high) => [
+          Math.min(1.25 * low - 1, -3),
+          Math.max(1.1 * high, -low / 8, 0.5),
+        ],
+      },
     },
     axes: [
       axis({
@@ -105,16 +123,22 @@ export function powerChart(id) {
         space: 58,
         incrs: WHOLE_STEPS,
         grid: { show: false },
-        values: (_, ticks) => ticks.map((at) => shown[at]?.id.replace(/^.{2,}(.{7})$/, "…$1") ?? ""),
+        values: (_, ticks) =>
+          ticks.map((at) => shown[at]?.id.replace(/^.{2,}(.{7})$/, "…$1") ?? ""),
       }),
-      axis({ size: 56, space: 28, values: (_, ticks) => ticks.map((at) => (at ? `${at} dB` : "budget")) }),
+      axis({
+        size: 56,
+        space: 28,
+        values: (_, ticks) => ticks.map((at) => (at ? `${at} dB` : "budget")),
+      }),
     ],
     series: [{}, bars("accent"), bars("error")],
     hooks: { draw: [drawBudget] },
   });
   return (devices) => {
     shown = devices.filter((device) => aboveBudget(device) != null);
-    const levels = (over) => shown.map((device) => (device.over_budget === over ? aboveBudget(device) : null));
+    const levels = (over) =>
+      shown.map((device) => (device.over_budget === over ? aboveBudget(device) : null));
     draw([shown.map((_, at) => at), levels(false), levels(true)], "Nothing has been sent yet");
   };
 }

@@ -20,7 +20,8 @@ async function order(action) {
   for (const id of ACTIONS) byId(id).disabled = true;
   try {
     const { body, code } = await ask(`run/${action}`, "POST");
-    if (code === 202) say(`The server has the order to ${action}, which has yet to take effect.`, body.state);
+    if (code === 202)
+      say(`The server has the order to ${action}, which has yet to take effect.`, body.state);
   } catch (error) {
     say(`Could not ${action} the run. ${error.message}`, null);
   }

@@ -70,7 +70,10 @@ follow(
     [status, heardAt] = [latest, new Date()];
     if (document.body.classList.contains("stale")) warn("");
     document.body.classList.remove("stale");
-    document.body.classList.toggle("no-air", status.round > 0 && status.airtime_ms_per_round == null);
+    document.body.classList.toggle(
+      "no-air",
+      status.round > 0 && status.airtime_ms_per_round == null,
+    );
     showOverview(status, devices, rounds);
     showControls(status, true);
     refresh();

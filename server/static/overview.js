@@ -2,7 +2,13 @@
 
 import { byId, count, duration, element, figure, percent, setText, whole } from "./format.js";
 
-const TONES = { running: "ok", finished: "ok", waiting: "warning", paused: "warning", stopped: "neutral" };
+const TONES = {
+  running: "ok",
+  finished: "ok",
+  waiting: "warning",
+  paused: "warning",
+  stopped: "neutral",
+};
 const DEVICES_NAMED = 3;
 
 let noticesShown = "";
@@ -15,7 +21,8 @@ export function showOverview(status, devices, rounds) {
   setText(byId("scheme"), status.scheme + (status.read_only ? " · read-only" : ""));
   setText(byId("state"), state);
   byId("state").className = `pill ${tone}`;
-  for (const name of document.querySelectorAll(".metric")) setText(name, status.metric === "r2" ? "R²" : "Accuracy");
+  for (const name of document.querySelectorAll(".metric"))
+    setText(name, status.metric === "r2" ? "R²" : "Accuracy");
   showNotices([...ofRun(status, state, tone), ...ofDevices(status, devices), ...ofCounts(status)]);
   showTiles(status, rounds);
 }
@@ -38,7 +45,8 @@ function* ofDevices(status, devices) {
   }
   const groups = [...alike];
   for (const [text, group] of groups.slice(0, DEVICES_NAMED + 1)) {
-    const more = group.length > DEVICES_NAMED ? ` and ${whole(group.length - DEVICES_NAMED)} more` : "";
+    const more =
+      group.length > DEVICES_NAMED ? ` and ${whole(group.length - DEVICES_NAMED)} more` : "";
     const names = group.slice(0, DEVICES_NAMED).map((device) => device.id);
     yield [group[0].condition, names.join(", ") + more, text];
   }
@@ -76,11 +84,14 @@ function showTiles(status, rounds) {
 
   const fleet = Math.max(status.known_devices, status.expected_devices);
   const troubled = status.troubled_devices;
-  const health = troubled ? [`${whole(troubled)} in trouble`, "error"] : [fleet === status.online ? "All well" : ""];
+  const health = troubled
+    ? [`${whole(troubled)} in trouble`, "error"]
+    : [fleet === status.online ? "All well" : ""];
   if (status.online == null) tile("online", whole(status.known_devices), "", ...health);
   else tile("online", whole(status.online), ` of ${whole(fleet)} online`, ...health);
 
-  const rate = status.recent_rounds_per_s ?? (status.state === "finished" ? status.rounds_per_s : null);
+  const rate =
+    status.recent_rounds_per_s ?? (status.state === "finished" ? status.rounds_per_s : null);
   const airtime = status.airtime_ms_per_round;
   const onAir = airtime == null ? "" : `${duration(airtime / 1000)} on air a round`;
   if (rate && rate < 1) tile("speed", duration(1 / rate), " a round", onAir);
@@ -88,13 +99,19 @@ function showTiles(status, rounds) {
 
   const left = status.time_left_s == null ? "" : `, ${duration(status.time_left_s)} left`;
   const target = status.target_rounds ? ` of ${whole(status.target_rounds)}` : "";
-  tile("round", whole(status.round), target, status.elapsed_s ? `${duration(status.elapsed_s)} spent${left}` : "");
+  tile(
+    "round",
+    whole(status.round),
+    target,
+    status.elapsed_s ? `${duration(status.elapsed_s)} spent${left}` : "",
+  );
   byId("progress").hidden = status.progress == null;
   byId("progress").value = status.progress ?? 0;
 }
 
 function tile(id, value, unit, note, tone = "") {
-  if (byId(id).textContent !== value + unit) byId(id).replaceChildren(value, element("small", unit));
+  if (byId(id).textContent !== value + unit)
+    byId(id).replaceChildren(value, element("small", unit));
   setText(byId(`${id}-note`), note);
   byId(`${id}-note`).className = tone;
 }

@@ -9,7 +9,8 @@ export function participationGrid(box) {
   const caption = box.parentElement.querySelector("output");
   let grid = { first_round: 1, rounds: 0, devices: [] };
   let pointer = null;
-  const rowPx = () => Math.min(Math.max(Math.floor(box.clientHeight / grid.devices.length), 15), 30);
+  const rowPx = () =>
+    Math.min(Math.max(Math.floor(box.clientHeight / grid.devices.length), 15), 30);
   const cellPx = () => (canvas.clientWidth - LABEL_PX) / grid.rounds;
 
   function draw() {
@@ -43,7 +44,8 @@ export function participationGrid(box) {
     const mark = device?.took_part[column];
     const last = grid.first_round + grid.rounds - 1;
     const span = grid.rounds ? `Rounds ${whole(grid.first_round)} to ${whole(last)}` : "";
-    const cell = mark && `${device.id} ${mark === "1" ? "in" : "not in"} ${whole(grid.first_round + column)}`;
+    const cell =
+      mark && `${device.id} ${mark === "1" ? "in" : "not in"} ${whole(grid.first_round + column)}`;
     setText(caption, cell || span);
   }
 

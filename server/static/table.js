@@ -9,8 +9,10 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 function condition(device) {
   const gone = device.online === false;
-  const silence = gone && device.last_seen_s >= 1 ? ` Last heard ${duration(device.last_seen_s)} ago.` : "";
-  const past = device.error && !device.problems.includes(device.error) ? ` Last error: ${device.error}` : "";
+  const silence =
+    gone && device.last_seen_s >= 1 ? ` Last heard ${duration(device.last_seen_s)} ago.` : "";
+  const past =
+    device.error && !device.problems.includes(device.error) ? ` Last error: ${device.error}` : "";
   const usual = device.retired ? "Retired." : gone ? "Offline." : device.online ? "Online" : "–";
   return (device.problems.join(" ") || usual) + silence + past;
 }
@@ -23,18 +25,38 @@ const ifAny = (key) => (device) => device[key] || null;
 const onAir = (key) => (device) => (device.budget_dbm == null ? null : device[key]);
 const COLUMNS = [
   column("id", "Device", "", String),
-  { key: "problems", title: "Condition", hint: "", value: (device) => SEVERITY[device.condition], text: condition },
+  {
+    key: "problems",
+    title: "Condition",
+    hint: "",
+    value: (device) => SEVERITY[device.condition],
+    text: condition,
+  },
   column("rounds", "Rounds", "Rounds that its burst was part of", whole),
   column("missed_rounds", "Missed", "Rounds that it was asked to and missed", whole),
   column("step_s", "Step", "From the announcement to its loaded burst", duration),
   column("mean_power_dbm", "Power", "Mean power on air", fixed(1, " dBm")),
   column("above", "Vs budget", "Mean power, less its budget", fixed(1, " dB"), aboveBudget),
-  column("energy_mj", "Energy", "Sent over the run", (mj) => (mj == null ? "–" : `${figure(mj)} mJ`)),
+  column("energy_mj", "Energy", "Sent over the run", (mj) =>
+    mj == null ? "–" : `${figure(mj)} mJ`,
+  ),
   column("queue", "Queue", "Its virtual queue, in budgets", fixed(2), onAir("queue")),
   column("snr_db", "SNR", "Of a subchannel, at its budget", fixed(1, " dB")),
   column("temperature_c", "Temp.", "", fixed(0, " °C")),
-  column("skipped_rows", "Skipped", "Rows of its data that it cannot use", whole, ifAny("skipped_rows")),
-  column("dropped_messages", "Dropped", "Bad messages that it got", whole, ifAny("dropped_messages")),
+  column(
+    "skipped_rows",
+    "Skipped",
+    "Rows of its data that it cannot use",
+    whole,
+    ifAny("skipped_rows"),
+  ),
+  column(
+    "dropped_messages",
+    "Dropped",
+    "Bad messages that it got",
+    whole,
+    ifAny("dropped_messages"),
+  ),
   column("version", "Version", "", (version) => version ?? "–"),
 ];
 
@@ -79,14 +101,24 @@ export function deviceTable(table) {
 
   function draw() {
     const wanted = byId("filter").value.trim().toLowerCase();
-    const found = devices.filter((device) => `${device.id} ${condition(device)}`.toLowerCase().includes(wanted));
-    const hidden = COLUMNS.map((column, at) => at > 1 && devices.every((device) => column.value(device) == null));
+    const found = devices.filter((device) =>
+      `${device.id} ${condition(device)}`.toLowerCase().includes(wanted),
+    );
+    const hidden = COLUMNS.map(
+      (column, at) => at > 1 && devices.every((device) => column.value(device) == null),
+    );
     heads.forEach((head, at) => {
       head.hidden = hidden[at];
-      if (COLUMNS[at] === sorted) head.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
+      if (COLUMNS[at] === sorted)
+        head.setAttribute("aria-sort", direction > 0 ? "ascending" : "descending");
       else head.removeAttribute("aria-sort");
     });
-    rows = new Map(found.sort(compare).slice(0, limit).map((device) => [device.id, fill(device, hidden)]));
+    rows = new Map(
+      found
+        .sort(compare)
+        .slice(0, limit)
+        .map((device) => [device.id, fill(device, hidden)]),
+    );
     const [body, order] = [table.tBodies[0], [...rows.values()]];
     if (body.rows.length !== order.length || order.some((row, at) => body.rows[at] !== row)) {
       body.replaceChildren(...order);

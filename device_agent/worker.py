@@ -57,6 +57,10 @@ class Worker:
         """A server that was restored from a backup counts its attempts from an earlier point."""
         self._last_attempt = -1
 
+    def is_overdue(self, now: float) -> bool:
+        """Whether a trained step has waited for its estimate until past the deadline."""
+        return self._trained is not None and now > self._trained[1] + self._trained[0].deadline_s
+
     def handle(
         self, message: Announce | Estimate | Sent | ScoreRequest, now: float
     ) -> Sequence[Message]:

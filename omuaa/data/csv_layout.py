@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,13 +22,14 @@ _SAMPLED_CELLS = 5000
 _USUAL_LABELS = ("label", "class", "target")
 # Names of columns that say when or which, not what was measured.
 _BOOKKEEPING = re.compile(
-    r"|id|index|unnamed:_\d+|ts|.*_at|(.*_)?(time_?stamp|date_?time|date)(_.*)?"
+    r"|(.*_)?id|index|millis|unnamed:_\d+|ts|.*_at|(.*_)?(time_?stamp|date_?time|date)(_.*)?"
     r"|(unix_?|utc_|epoch_)?(time|epoch)(_?[(\[]?(s|sec|seconds|[mnuµμ]s|utc|unix)[)\]]?)?"
 )
 _MOMENT = re.compile(
     r"\d{1,2}:\d\d|\d{4}[-/.]\d\d?[-/.]\d|^\d\d?([-/.])\d\d?\1\d\d(\d\d)?\b"
     r"|^\d\d?[- ][a-z]{3,9}[- ]\d\d|^[a-z]{3,9} \d\d?, \d{4}|^\d{8}t\d{4}"
 )
+_UNIX_TIME = re.compile(r" *[12]\d{9}(\d{3}){0,3}([.,]\d+)? *")
 # A number in a dress that we do not read, such as "21.5 °C", "$3" or "1,234.5".
 _DRESSED_NUMBER = re.compile(r"\W{0,2}\d[\d\s.,']*(\D{0,8}\d?)")
 
@@ -119,7 +121,7 @@ def _sample(lines: Sequence[str], separator: str, names: list[str]) -> list[list
             cells = cells_of(line, separator)
         except csv.Error:
             continue
-        if cells and column_name(cells[0]) != (names[0] or None):
+        if "".join(cells).strip() and column_name(cells[0]) != (names[0] or None):
             rows.append(cells + [""] * (len(names) - len(cells)))
     return rows
 
@@ -129,7 +131,8 @@ def _measurements(
 ) -> list[int]:
     kept, left_out = [], []
     for i in offered:
-        if not _BOOKKEEPING.fullmatch(names[i]) and not _is_text([row[i] for row in rows]):
+        cells = [row[i] for row in rows]
+        if not _BOOKKEEPING.fullmatch(names[i]) and not _is_text(cells) and not _is_clock(cells):
             kept.append(i)
         elif names[i] or (i and any(is_number(row[i]) for row in rows)):
             left_out.append(names[i] or f"column {i + 1}")
@@ -150,6 +153,12 @@ def _is_text(cells: list[str]) -> bool:
     filled = [cell for cell in map(plain, cells) if cell not in MISSING and cell[0] != "#"]
     dressed = [c for c in filled if _DRESSED_NUMBER.fullmatch(c[:40]) and not _MOMENT.search(c)]
     return len(dressed) < len(filled) / 2
+
+
+def _is_clock(cells: list[str]) -> bool:
+    """Rising Unix times, in seconds or a finer unit, under whatever name."""
+    times = [cell.strip() for cell in takewhile(_UNIX_TIME.fullmatch, cells)]
+    return len(times) == len(cells) and len(set(times)) > 2 and times == sorted(times)
 
 
 def _check(where: str, names: list[str], used: list[int], inputs: int) -> None:

@@ -15,7 +15,7 @@ from omuaa.data.csv_layout import cells_of, column_name, find_layout
 from omuaa.data.csv_lines import Lines
 from omuaa.data.csv_numbers import GapError
 from omuaa.data.labels import class_name
-from omuaa.data.reader import Change, Chunk, Flaw, Reader, sound_rows
+from omuaa.data.reader import CHUNK_BYTES, Change, Chunk, Flaw, Reader, sound_rows
 
 SUFFIXES = (".csv", ".tsv", ".txt", ".log")
 _FEW_LINES = 32
@@ -32,7 +32,7 @@ class CsvTable(Reader):
         self._layout = layout = find_layout(
             path, head.lines if head else [], settings, labelled=labelled
         )
-        self._lines, self._live, self._read_once = Lines(path), live, False
+        self._lines, self._live = Lines(path), live
         self.task, self.columns = settings.task, tuple(layout.names[i] for i in layout.inputs)
         # The cells that are read as numbers, and the one that is read as text.
         self._numeric, self._text = layout.inputs, layout.label
@@ -51,8 +51,10 @@ class CsvTable(Reader):
         return self._lines.change()
 
     def chunks(self) -> Iterator[Chunk | Flaw]:
-        # Once a file is known to be growing, a line without an end is still being written.
-        for first, lines, unended in self._lines.blocks(with_unended=not self._read_once):
+        # A last line with no end is whole in a file saved by hand, and not in a log. If it goes on
+        # after it was taken, all must be read again, which an agent risks for a small file only.
+        unfinished = self.growing or (self._live and self.path.stat().st_size > CHUNK_BYTES)
+        for first, lines, unended in self._lines.blocks(with_unended=not unfinished):
             skip = max(0, self._layout.header_lines + 1 - first)
             lines, first = lines[skip:], first + skip
             numbers: Sequence[int] = range(first, first + len(lines))
@@ -60,12 +62,12 @@ class CsvTable(Reader):
                 numbers = [number for number, line in zip(numbers, lines, strict=True) if line]
                 lines = list(filter(None, lines))
             for chunk in self._parse(lines, numbers) if lines else ():
-                yield self._unless_torn(chunk, unended) if self._live else chunk
-        self._read_once = True
+                yield self._unless_torn(chunk, unended) if self._live and not unfinished else chunk
+        self.growing = True
 
     def _unless_torn(self, chunk: Chunk | Flaw, unended: bool) -> Chunk | Flaw:
         """Half a label, at the end of a log that is being written, must not become a class."""
-        if isinstance(chunk, Chunk) and self._text is not None and not self._read_once:
+        if isinstance(chunk, Chunk) and self._text is not None:
             label, known = chunk.labels[0], self._first_labels
             if unended and label not in known and any(name.startswith(label) for name in known):
                 return Flaw(f"{chunk.place(0)}: it is cut short. Finish it, or remove it.")

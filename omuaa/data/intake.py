@@ -33,6 +33,7 @@ class Rules(NamedTuple):
     settings: DataSettings
     live: bool = False  # an agent's: bounded memory, and a bad row is skipped
     classes: frozenset[str] | None = None  # the run's, once it is known
+    growing: bool = False  # the source has been seen to change
 
 
 class Intake:
@@ -84,6 +85,7 @@ class Intake:
 
     def _begin(self) -> None:
         self.reader = self._open(self.rules.settings)
+        self.reader.growing = self.rules.growing
         self.classes: dict[str, int] = {}
         self.strangers: set[str] = set()
         self.inputs: Moments | None = None

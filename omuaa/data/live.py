@@ -82,7 +82,7 @@ class LiveDataset(Dataset):
     def _read_again(self) -> Iterator[None]:
         if isinstance(self.samples, Spool) and self.samples.nbytes > self.samples.memory_bytes:
             self._rewrite_at = time.monotonic() + self.samples.nbytes / _REWRITE_BYTES_PER_S
-        self._successor = intake = Intake(self._open, self._rules)
+        self._successor = intake = Intake(self._open, self._rules._replace(growing=True))
         yield from intake.steps()
         self._adopt(intake)
 

@@ -44,6 +44,7 @@ class Reader(ABC):
     columns: tuple[str, ...] = ()
     label = "label"
     task: Task | None = None  # None until the labels have been judged
+    growing = False  # it is known to be written to, so its last line may be unfinished
     mended = 0  # rows that were given as flaws, and later whole
 
     def __init__(self, *files: Path) -> None:

@@ -103,6 +103,11 @@ def test_keys_settle_what_is_ambiguous(read, rows_of):
     assert rows_of(read(timed, columns=("Time",))) == [([5], "idle"), ([6], "café")]
 
 
+def test_a_clock_is_known_by_its_values_too(read):
+    rows = "".join(f"170418960{row}000,1500000000,{row},x\n" for row in range(5))
+    assert read("zeit,cpu_hz,sensor_id,label\n" + rows).columns == ("cpu_hz",)
+
+
 def test_switches_are_ones_and_zeros(read, rows_of):
     assert rows_of(read("door,label\nTrue,a\noff,b\n")) == [([1], "a"), ([0], "b")]
 

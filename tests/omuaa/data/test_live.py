@@ -85,6 +85,13 @@ def test_a_row_that_was_half_written_at_the_start_is_mended(read, rows_of, log, 
     assert (rows_of(dataset)[2:], dataset.skipped) == ([([5, 61], "busy")], 0)
 
 
+def test_a_logger_that_flushes_mid_line_never_gives_half_a_number(read, rows_of, log):
+    dataset = read(LOG + "5,busy,6", live=True)
+    append(log, "1\n7,idle,8")
+    assert dataset.refresh() and rows_of(dataset)[2:] == [([5, 61], "busy")]
+    assert len(read(LOG + "5,busy,61\n" * 30_000 + "7,idle,8", live=True)) == 30_002
+
+
 def test_half_a_label_is_no_class(read):
     assert read("a,label\n1,idle\n2,busy\n3,bu", live=True).classes == ("idle", "busy")
 

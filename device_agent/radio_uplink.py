@@ -8,6 +8,7 @@ import numpy as np
 from device_agent.agent import Agent
 from device_agent.channel_uplink import ChannelUplink
 from firmware_bridge.air.device_end import DeviceEnd, Power
+from firmware_bridge.air.messages import Summon
 from firmware_bridge.air.threaded import Threaded
 from firmware_bridge.host.link import SerialWire
 from omuaa.protocol.air import Load
@@ -23,6 +24,11 @@ class RadioUplink(Threaded):
         # A scheme with no air, such as error-free, loads reals. They go over MQTT.
         if isinstance(message, Load) and not np.iscomplexobj(message.symbols):
             return self._exact.handle(message, now)
+        worker = self._agent.worker
+        if isinstance(message, Summon) and worker and worker.is_overdue(now):
+            # Training took too long for any seat. With an estimate, even a made-up one, the agent
+            # still reports, which is how the server learns to wait for it. Nothing is sent.
+            return [message.estimate(self._agent.device, np.ones(message.tones, np.complex64))]
         return super().handle(message, now)
 
     def _power(self) -> Power | None:

@@ -78,10 +78,13 @@ def serve(
         several = len(bench.radios) > 1
         if several and pty is None:
             raise OmuaaError(f"The {driver} driver has several radios. Give --pty a folder.")
+        links = {name: pty / name if several else pty for name in bench.radios} if pty else {}
+        for link in links.values():
+            ports.remove_stale_link(link)
         opened: dict[str, ports.Port] = {}
         for name, one in bench.radios.items():
             if pty is not None:
-                opened[name] = ports.PtyPort(pty / name if several else pty)
+                opened[name] = ports.PtyPort(links[name])
             elif port is not None:
                 opened[name] = ports.SerialPort(port, settings.radio.baud)
             elif listen is not None:

@@ -154,19 +154,10 @@ class DeviceEnd(Node):
         state = part.driver.report(part.pilot_tag, wait_s=wait_s, cancel=not seat.level).state
         if seat.level and state == State.DONE:
             part.seat, self._misses = seat, 0
-        else:
+        elif not seating.late:
             self._misses += 1
         # Even with no seat the agent goes through its step, so that it reports in good time.
-        gains = part.driver.gains(seat)
-        self._out.append(
-            Estimate(
-                device=self._device,
-                run=summon.run,
-                streak=summon.streak,
-                round=summon.round,
-                gains=gains,
-            )
-        )
+        self._out.append(summon.estimate(self._device, part.driver.gains(seat)))
         if seating.fault:
             self._connection.rest(seating.fault, _BENCH_S)
         elif self._misses >= _MISSES_BEFORE_RESTING:

@@ -11,6 +11,7 @@ from msgspec import Meta
 from firmware_bridge.modem.ofdm import MAX_TONES, MIN_SPACING_HZ, MIN_TONES
 from omuaa.arrays import Array
 from omuaa.config.fields import Fraction, Name
+from omuaa.protocol.air import Estimate
 from omuaa.protocol.membership import Count, Tag, Text
 from omuaa.protocol.rounds import Seconds
 from omuaa.protocol.wire import Lane, Message
@@ -38,6 +39,11 @@ class Summon(Message, frozen=True, kw_only=True):
     mode: Annotated[int, Meta(ge=0, le=3)]
     deadline_s: Seconds
 
+    def estimate(self, device: str, gains: Array) -> Estimate:
+        return Estimate(
+            device=device, run=self.run, streak=self.streak, round=self.round, gains=gains
+        )
+
 
 class Armed(Message, frozen=True, kw_only=True):
     """`delay` is the least that this radio needs. None means that it is not coming."""
@@ -56,6 +62,7 @@ class Seating(Message, frozen=True, kw_only=True):
     tag: BeaconTag
     level: Fraction
     pilots: Array
+    late: bool = False  # it armed after the sounding
     fault: Text = ""  # why it must sit out for a while
 
 

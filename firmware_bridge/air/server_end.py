@@ -135,7 +135,9 @@ class ServerEnd(Node):
         attempt, device = self._attempt, armed.device
         if attempt is None or attempt.plan.tag != armed.tag or attempt.seats is not None:
             # Too late for a seat. But its report will teach the coordinator to wait longer.
-            return [] if armed.delay is None else [self._seating(device, armed.tag, None)]
+            return (
+                [] if armed.delay is None else [self._seating(device, armed.tag, None, late=True)]
+            )
         if device in attempt.awaited:
             attempt.awaited.remove(device)
             self._silent.discard(device)
@@ -193,7 +195,7 @@ class ServerEnd(Node):
         unheard = [device for device in attempt.weights if device not in heard.arrivals]
         return [self._sum(attempt, heard, heard.spoiled), *_stand_down(attempt, unheard)]
 
-    def _seating(self, device: str, tag: int, seat: Seat | None) -> Seating:
+    def _seating(self, device: str, tag: int, seat: Seat | None, *, late: bool = False) -> Seating:
         """The stand-in is a middling link, so that it does not steer the calibration."""
         level, pilots = (seat.level, seat.pilots) if seat else (0.0, self._stand_in)
         fault = ""
@@ -201,7 +203,7 @@ class ServerEnd(Node):
             # After its rest it gets one more try.
             self._strikes[device] = _STRIKES - 1
             fault = "This radio's bursts spoil the sum. Test it with omuaa radio check --fleet."
-        return Seating(device=device, tag=tag, level=level, pilots=pilots, fault=fault)
+        return Seating(device=device, tag=tag, level=level, pilots=pilots, late=late, fault=fault)
 
     def _sum(self, attempt: _Attempt, heard: Heard | None, spoiled: str) -> Sum:
         self._attempt, opened = None, attempt.opened

@@ -50,8 +50,7 @@ class PtyPort(Port):
     """A new pseudo-terminal, which hosts open through the symbolic link `path`."""
 
     def __init__(self, path: Path) -> None:
-        if os.path.lexists(path) and not (path.is_symlink() and _names_pty(path)):
-            raise OmuaaError(f"{path} exists and is not a link to a pty. Choose another path.")
+        remove_stale_link(path)
         self._path = path
         self._ends: tuple[int, ...] = ()
         try:
@@ -84,8 +83,12 @@ class PtyPort(Port):
         self._ends = ()
 
 
-def _names_pty(link: Path) -> bool:
-    return str(link.readlink()).startswith(("/dev/pts/", "/dev/ttys"))
+def remove_stale_link(path: Path) -> None:
+    """A killed front-end leaves its link behind, and the next pty made may take that number."""
+    if path.is_symlink() and str(path.readlink()).startswith(("/dev/pts/", "/dev/ttys")):
+        path.unlink()
+    elif os.path.lexists(path):
+        raise OmuaaError(f"{path} exists and is not a link to a pty. Choose another path.")
 
 
 class SerialPort(Port):

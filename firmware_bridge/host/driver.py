@@ -2,10 +2,12 @@
 
 import math
 
-from firmware_bridge.host.link import Link, RadioError
+from firmware_bridge.host.link import Link, RadioError, RefusedError
 from firmware_bridge.host.settings import Settings
 from firmware_bridge.protocol import messages as m
 from firmware_bridge.protocol.blocks import BYTES_PER_SYMBOL
+
+_MAX_FRAMES = 0xFFFF
 
 
 class Driver:
@@ -38,10 +40,12 @@ class Driver:
 
     def blocks(self, symbols: int) -> list[range]:
         """Cut `symbols` into the runs that one message can carry."""
-        if symbols > self.info.max_symbols:
-            raise RadioError(
+        most = min(self.info.max_symbols, _MAX_FRAMES * self.settings.tones)
+        if symbols > most:
+            raise RefusedError(
                 f"A round needs {symbols} symbols, and the radio at {self.link.wire.name} holds "
-                f"{self.info.max_symbols}. Use a smaller model."
+                f"{most}. Use a smaller model.",
+                m.Fault.UNSUPPORTED,
             )
         step = (self.link.max_body - m.BLOCK_HEADER) // BYTES_PER_SYMBOL
         return [range(at, min(at + step, symbols)) for at in range(0, symbols, step)]

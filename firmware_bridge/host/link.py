@@ -23,7 +23,7 @@ class RadioError(OmuaaError):
 
 
 class RefusedError(RadioError):
-    """The front-end answered with ERROR."""
+    """The front-end cannot do this. `fault` is the code of its ERROR."""
 
     def __init__(self, message: str, fault: int) -> None:
         super().__init__(message)

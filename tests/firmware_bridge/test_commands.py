@@ -6,6 +6,7 @@ from click.testing import CliRunner
 
 from firmware_bridge.commands import radio
 from omuaa.errors import OmuaaError
+from simulator import simulate
 from tests.firmware_bridge.rigs import radio_config, virtual_ptys
 
 
@@ -32,6 +33,8 @@ def test_check_fleet_measures_each_link_and_saves_a_trace(tmp_path):
         apart = air.radios["server"].oscillator.rate - air.radios[link["id"]].oscillator.rate
         assert link["offset_hz"] == pytest.approx(apart * 915e6, abs=20)
         assert (link["heard"], link["error_db"] < -15) == (3, True)
+    replay = {"channel": {"kind": "trace", "trace": str(trace)}, "run": {"rounds": 20}}
+    assert simulate(replay).summary.accuracy > 0.6
 
 
 def test_check_fleet_names_a_device_that_is_out_of_range():

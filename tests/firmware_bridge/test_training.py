@@ -1,8 +1,15 @@
 """Whole runs, with every role and front-end in a process of its own."""
 
 import json
+import sys
+from contextlib import closing, suppress
 
 import pytest
+
+from omuaa.errors import OmuaaError
+from omuaa.store.database import RunDatabase
+from omuaa.training.summary import summarize
+from tests.support.processes import wait_for
 
 
 def demo(omuaa, *arguments):
@@ -57,11 +64,59 @@ def test_a_run_through_soapysdr(processes, soapy_environment, tmp_path):
         tuning = ["--frequency", 915e6, "--tx-gain", 10, "--rx-gain", 10, "--turnaround-ms", 4]
         processes.omuaa("radio", "serve", config, "--pty", f"pty{index}", "--device", sdr, *tuning)
     for shard in range(3):
-        processes.omuaa("agent", config, "--shard", shard, "--set", f"radio.port=pty{shard + 1}")
+        processes.omuaa("agent", config, "--shard", shard, "--radio", f"pty{shard + 1}")
     server = processes.omuaa(
-        "server", config, "--set", "radio.port=pty0", "--out", "run", "--exit-when-done", "--json"
+        "server", config, "--radio", "pty0", "--out", "run", "--exit-when-done", "--json"
     )
     assert server.wait(400) == 0
     summary = json.loads(processes.output(server).splitlines()[-1])
     assert (summary["rounds"], summary["accuracy"] > 0.8) == (40, True)
     assert "uncalibrated" in processes.output(server)
+
+
+SLOW_AGENT = """
+import time
+from omuaa.cli import main
+from omuaa.training.cohort import Cohort
+
+train = Cohort.train
+Cohort.train = lambda *arguments: (time.sleep(2.5), train(*arguments))[1]
+main()
+"""
+
+
+@pytest.mark.heavy
+def test_a_run_outlives_its_front_ends_and_learns_to_wait_for_a_slow_newcomer(processes, tmp_path):
+    url, _ = processes.mosquitto()
+    config = tmp_path / "fleet.toml"
+    config.write_text(
+        f"""
+        run.endless = true
+        scheme.name = "omuaa-delta"
+        data.path = "sample"
+        fleet = {{ devices = 3, join_wait_s = 0, min_deadline_s = 1 }}
+        broker.url = "{url}"
+        server.port = 0
+        """
+    )
+
+    def summary():
+        with suppress(OmuaaError), closing(RunDatabase.for_reading(tmp_path / "run")) as database:
+            return (run := database.load()) and summarize(run)
+
+    def agent(shard):
+        return ["agent", config, "--shard", str(shard), "--radio", f"radios/dev-0{shard}"]
+
+    serve = ["radio", "serve", config, "--driver", "virtual", "--pty", "radios"]
+    front_ends = processes.omuaa(*serve)
+    processes.omuaa("server", config, "--radio", "radios/server", "--out", "run")
+    for shard in (0, 1):
+        processes.omuaa(*agent(shard))
+    wait_for(lambda: (now := summary()) and now.rounds > 20 and len(now.devices) == 2)
+    front_ends.kill()
+    front_ends.wait()
+    processes.omuaa(*serve)
+    before = summary().rounds
+    wait_for(lambda: summary().rounds > before + 20)
+    processes.start([sys.executable, "-P", "-c", SLOW_AGENT, *agent(2)])
+    wait_for(lambda: any(d.id == "dev-02" and d.energy_mj for d in summary().devices), 200)

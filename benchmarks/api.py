@@ -56,7 +56,8 @@ def status(port: int) -> dict:
 def running(*arguments: object):
     """Yields the port and the process, once there is a round to show."""
     port, command = free_port(), omuaa_command(*arguments)
-    with subprocess.Popen([*command, "--port", str(port)], stderr=subprocess.DEVNULL) as process:
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([*command, "--port", str(port)], **quiet) as process:
         try:
             wait_for(lambda: status(port).get("round"), timeout=300)
             yield port, psutil.Process(process.pid)

@@ -118,7 +118,7 @@ def _add_past(app: FastAPI, source: Source) -> None:
         ] = 1,
         points: Annotated[
             int | None,
-            Query(ge=1, le=_MAX_POINTS, description="Sets `every` and `limit` to cover the whole range."),
+            Query(ge=1, le=_MAX_POINTS, description="Sets `every` to cover the whole range."),
         ] = None,
     ) -> Response:
         """In order. While there is another page, the `Link` header names it."""

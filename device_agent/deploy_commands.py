@@ -16,7 +16,6 @@ _INSTALLED = Path("/etc/omuaa/agent.toml")
 @broker_option
 @click.option("--id", "device", help="This device's name in the fleet.")
 @click.option("--data", metavar="PATH", help="This device's own data.")
-@click.option("--label", metavar="COLUMN", help="The column of a CSV file to predict.")
 @click.option(
     "--timeout",
     "patience_s",
@@ -32,7 +31,6 @@ def doctor(
     broker: str | None,
     device: str | None,
     data: str | None,
-    label: str | None,
     patience_s: int,
     as_json: bool,
 ) -> None:
@@ -48,7 +46,7 @@ def doctor(
         if not _INSTALLED.exists():
             raise OmuaaError(f"There is no {_INSTALLED}. Give a device's agent.toml, or --broker.")
         config = _INSTALLED
-    options = {"broker.url": broker, "agent.id": device, "agent.data": data, "label": label}
+    options = {"broker.url": broker, "agent.id": device, "agent.data": data}
     findings = []
     for finding in Examination(configure(config, assignments, **options), patience_s).findings():
         findings.append(finding)

@@ -37,7 +37,7 @@ class Checkups(Node):
             nonce=message.nonce,
             version=__version__,
             unix_time=time.time(),
-            misfit=self._misfit(device, message.profile) if message.profile else None,
+            misfit=self._misfit(member, message.profile) if message.profile else None,
             boot=hello.boot if hello else "",
             online=member.online,
             joined=member.joined,
@@ -47,16 +47,16 @@ class Checkups(Node):
         )
         return [sighting]
 
-    def _misfit(self, device: str, profile: Profile) -> str | None:
+    def _misfit(self, member: Member, profile: Profile) -> str | None:
         """Before a run has begun, it is judged as if it began now with those who are here."""
         schema = self._coordinator.run.progress.schema
         if schema is None:
             members = self._coordinator.admission.members.values()
-            others = [m.hello.profile for m in members if m.hello and m.online and m.id != device]
+            others = [m.hello.profile for m in members if m.hello and m.online and m is not member]
             if not others and self._materials.test is None:
                 return None
             try:
                 schema, _ = self._materials.start([*others, profile])
             except OmuaaError:
                 return None
-        return (schema.misfit(profile) or "")[:MAX_TEXT]
+        return (schema.misfit(profile, member=member.slot is not None) or "")[:MAX_TEXT]

@@ -30,8 +30,8 @@ from server.provisioning.register import (
     write,
 )
 
-# Mosquitto searches its list of users at each login.
-MAX_DEVICES = 5000
+# The time that Mosquitto takes to read an ACL grows with the square of its users.
+MAX_DEVICES = 2000
 _REGISTER, _TEMPLATE = "fleet.json", "agent-template.toml"
 
 

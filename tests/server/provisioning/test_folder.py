@@ -137,7 +137,7 @@ def test_each_role_gets_its_part_of_the_runs_config(tmp_path):
         ("none", ["a,b"], "spaces between names"),
         ("none", ["pi", "PI"], "cannot have both"),
         ("none", ["pi", "--devices", 3], "disagrees"),
-        ("none", ["--devices", 5001], "5,000 devices at most"),
+        ("none", ["--devices", 2001], "2,000 devices at most"),
         ("none", ["--host", "edge:8883"], "with --port"),
         ("none", ["--host", "0.0.0.0"], "cannot reach"),
         ("none", ["--host", "192.0.2.300"], "cannot reach"),
@@ -199,6 +199,23 @@ def test_an_edit_keeps_comments_and_the_owners_spelling():
     result = edited(text, changes | {("device", "Pi.1", "share"): 2})
     assert "Learning-Rate = 0.2  # tuned" in result
     assert keys_of(result) == {("training", "learning_rate"): 0.2, ("device", "Pi.1", "share"): 2}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "fleet.devices = 2\nrun.seed = 1\nfleet.quorum = 2",
+        "fleet = {devices = 2, quorum = 2}\nrun = {seed = 1}",
+        "[fleet]\ndevices = 2\nquorum = 2\n[run]\nseed = 1",
+    ],
+)
+def test_an_edit_means_the_same_in_each_of_tomls_forms(text):
+    changes = {("fleet", "devices"): 3, ("run", "name"): "b", ("power", "dbm"): (1, 2)}
+    assert tomllib.loads(edited(text, changes)) == {
+        "fleet": {"devices": 3, "quorum": 2},
+        "run": {"seed": 1, "name": "b"},
+        "power": {"dbm": [1, 2]},
+    }
 
 
 @given(st.text("a\"'\\\n\r\t\0\x1b\x7f#[]=é\u2028"))

@@ -17,6 +17,7 @@ from packaging.requirements import Requirement
 
 from omuaa.config import load_config
 from omuaa.errors import OmuaaError
+from server.provisioning import machine
 from server.provisioning.wheel import pack
 from tests.support.fleet import Fleet, run_fleet, snapshot, write_blobs
 from tests.support.processes import need_mosquitto
@@ -133,6 +134,25 @@ def test_a_refused_install_changes_nothing(root, fleet, processes):
         assert snapshot(root / "etc") == before
     install(root, fleet.bundle("pi-2"), "--replace", "--data", write_blobs(root / "blobs.npz"))
     assert load_config(root / "etc/omuaa/agent.toml").agent.id == "pi-2"
+
+
+def test_a_new_release_restarts_every_service_and_only_the_last_one_is_kept(root, monkeypatch):
+    """systemctl is a mock here: no test starts a unit."""
+    calls, releases = [], root / "opt/omuaa/releases"
+    monkeypatch.setattr(machine, "_run", lambda *command, **_: calls.append(command[1:]))
+    here = machine.Machine(root)
+    here.is_live = True
+    for release, services in (("a", ["broker"]), ("b", ["agent"]), ("c", ["agent"])):
+        (releases / release).mkdir(parents=True)
+        monkeypatch.setattr(sys, "prefix", str(releases / release))
+        here.start(services)
+    assert calls[-3:] == [
+        ("daemon-reload",),
+        ("restart", "omuaa-agent.service"),
+        ("try-restart", "omuaa-broker.service"),
+    ]
+    assert sorted(path.name for path in releases.iterdir()) == ["b", "c"]
+    assert (root / "opt/omuaa/current").resolve().name == "c"
 
 
 def pack_dependencies(name, extras, folder):

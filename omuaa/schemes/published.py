@@ -45,11 +45,13 @@ class Omuaa(Scheme, frozen=True):
         """Leans towards the size of an update: the model shrinks until it fits any λ."""
         if self.scale is not None:
             return self.scale
-        update = calibration.update_rms(reports, model)
-        sent = math.hypot(calibration.model_rms(model), update)
-        fits = calibration.fitting_scale(reports, sent, layout)
+        update, size = calibration.update_rms(reports, model), calibration.model_rms(model)
+        fits = calibration.fitting_scale(reports, math.hypot(size, update), layout)
         target = calibration.balance(fits, update, noise, lean=1 / 3, factor=1.1)
-        return calibration.approach(scale, target, pace=0.1)
+        # Small updates must not squeeze a model that a little more noise would let through. Room
+        # that followed the model without bound would grow it by noise, as `ota` does.
+        roomy = min(1.8 * fits, 2 * target, 0.1 * size)
+        return calibration.approach(scale, max(target, roomy), pace=0.1)
 
     @staticmethod
     def _gamma(local: Local) -> float:

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from omuaa.config.channel import ChannelSettings
+from omuaa.errors import OmuaaError
+from omuaa.randomness import device_keys
+from simulator import simulate
+from simulator.channels import build_fading, trace
+from tests.support.network import Network, blobs, small_config
+from tests.support.schemes import fading
+
+KEYS = device_keys(0, [f"d{n}" for n in range(12)])
+
+
+def replay(folder, gains, **keys):
+    np.save(folder / "trace.npy", gains)
+    return build_fading(ChannelSettings(kind="trace", trace=str(folder / "trace.npy"), **keys))
+
+
+def as_measured():
+    """Unscaled, with one weak link, some exact zeros and one snapshot that was not heard."""
+    gains = fading(np.random.default_rng(0), 50, 3, 30) * np.array([[30], [3], [1e-3]])
+    gains[::3, 1, ::7], gains[20] = 0, 0
+    return gains
+
+
+@pytest.mark.parametrize("tones", [1, 7, 30, 500])
+def test_each_link_has_unit_mean_power_after_interpolation(tmp_path, tones):
+    channel = replay(tmp_path, as_measured(), subchannels=tones)
+    h = np.array([channel.gains(KEYS, t, 16) for t in range(50)])
+    assert h.shape == (50, len(KEYS), 1, tones)
+    assert np.mean(np.abs(h) ** 2, axis=(0, 2, 3)) == pytest.approx(1, rel=1e-3)
+
+
+def test_devices_replay_the_file_in_order_from_their_own_times(tmp_path):
+    stamps = np.exp(1j * np.arange(100) / 100).reshape(100, 1, 1)
+    channel = replay(tmp_path, stamps, subchannels=1, trace_step=3)
+    times = np.array([np.angle(channel.gains(KEYS, t, 1)).ravel() for t in range(40)]) * 100
+    assert (np.diff(times.round(), axis=0) % 100 == 3).all()
+    assert len(set(times[0].round())) > 8
+
+
+def test_interpolation_makes_no_fades_out_of_a_delay(tmp_path):
+    delayed = np.exp(-2.5j * np.arange(30)).reshape(1, 1, 30)
+    h = replay(tmp_path, delayed).gains(KEYS[:1], 1, 1).ravel()
+    assert h == pytest.approx(np.exp(-2.5j * np.linspace(0, 29, 500)), abs=1e-4)
+
+
+@pytest.mark.parametrize("scheme", ["omuaa", "omuaa-delta"])
+def test_a_fleet_trains_on_a_trace_as_the_simulator_does(tmp_path, scheme):
+    np.save(tmp_path / "trace.npy", as_measured())
+    config = small_config(
+        scheme=scheme, channel="trace", **{"channel.trace": tmp_path / "trace.npy"}
+    )
+    result = simulate(config, train=blobs())
+    assert result.accuracy > simulate(config, train=blobs(), scheme="error-free").accuracy - 0.05
+    assert Network(config).finish().params == pytest.approx(result.params, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("gains", "message"),
+    [
+        (np.ones((5, 30)), "time × link × tone"),
+        (np.ones((0, 3, 30)), "time × link × tone"),
+        (np.full((2, 2, 2), "a"), "time × link × tone"),
+        (np.full((2, 2, 2), None), "not a whole .npy"),
+        (np.full((2, 2, 2), np.nan), "NaN"),
+        (np.full((2, 2, 2), -60.0), "decibels"),
+        (np.ones((2, 2, 2)) * [[1], [0]], "Link 1"),
+        (np.ones((20, 20, 20)), "limit"),
+    ],
+)
+def test_a_bad_trace_is_refused(tmp_path, monkeypatch, gains, message):
+    monkeypatch.setattr(trace, "MAX_GAINS", 1000)
+    with pytest.raises(OmuaaError, match=message):
+        replay(tmp_path, gains)
+
+
+@given(length=st.integers(0, 191))
+def test_a_cut_file_is_refused(tmp_path, length):
+    path = tmp_path / "cut.npy"
+    np.save(path, np.ones((2, 2, 2), np.complex64))
+    path.write_bytes(path.read_bytes()[:length])
+    with pytest.raises(OmuaaError, match="not a whole"):
+        build_fading(ChannelSettings(kind="trace", trace=str(path)))
+
+
+@pytest.mark.parametrize(("path", "message"), [(None, "channel.trace"), ("no.npy", "Cannot read")])
+def test_a_missing_trace_is_refused(path, message):
+    with pytest.raises(OmuaaError, match=message):
+        build_fading(ChannelSettings(kind="trace", trace=path))

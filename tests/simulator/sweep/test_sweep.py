@@ -1,0 +1,169 @@
+import csv
+import sys
+
+import msgspec
+import numpy as np
+import pytest
+
+from omuaa.config import load_config
+from omuaa.errors import OmuaaError
+from simulator import simulate
+from simulator.sweep import api, outcome
+from simulator.sweep.api import sweep
+from simulator.sweep.drawing import can_draw
+from tests.support.network import blobs, small_config
+from tests.support.processes import ROOT
+
+SCHEME = """
+from omuaa.schemes.error_free import ErrorFree
+from my_constants import BRAKE
+
+class Braked(ErrorFree, frozen=True):
+    def receive(self, model, total, arrived_weight):
+        return model + total / BRAKE
+"""
+
+
+def save_blobs(path, seed=0):
+    data = blobs(seed=seed)
+    np.savez(path, x=data.samples, y=data.labels)
+
+
+@pytest.fixture
+def config(tmp_path):
+    save_blobs(tmp_path / "blobs.npz")
+    return small_config(data=tmp_path / "blobs.npz", rounds=25)
+
+
+@pytest.fixture
+def made(monkeypatch):
+    """The runs that were really simulated. No plots are drawn."""
+    configs = []
+
+    def counted(config, **data):
+        configs.append(config)
+        return simulate(config, **data)
+
+    monkeypatch.setattr(outcome, "simulate", counted)
+    monkeypatch.setattr(api, "can_draw", lambda: False)
+    return configs
+
+
+def test_each_row_is_what_simulate_gives(config, tmp_path, made):
+    grid = {"scheme": ["omuaa", "error-free"], "power.dbm": np.array([-20, 0])}
+    sweep(config, grid, seeds=[3, 4], out=tmp_path / "out")
+    rows = list(csv.DictReader((tmp_path / "out" / "results.csv").read_text().splitlines()))
+    assert len(rows) == 8
+    for row in rows:
+        keys = {key: row[key] for key in ("scheme.name", "power.dbm", "run.seed")}
+        alone = simulate(config, keys)
+        for figure in ("accuracy", "mean_accuracy", "mean_loss"):
+            assert float(row[figure]) == pytest.approx(getattr(alone, figure))
+
+
+def test_only_new_runs_are_made(config, tmp_path, made):
+    out = tmp_path / "out"
+    first = sweep(config, {"power.dbm": [0, 8]}, out=out)
+    assert sweep(config, {"power.dbm": [0, 8, 16]}, out=out)[:2] == first
+    assert [run.power.dbm for run in made] == [0, 8, 16]
+    next((out / "outcomes").iterdir()).write_text('{"version": 1, "sta')
+    sweep(config, {"power.dbm": [0, 8, 16], "scheme.kappa": [1, 2]}, out=out)  # not omuaa's key
+    assert len(made) == 4
+
+
+@pytest.mark.parametrize("change", ["config", "data", "trace", "scheme", "what it imports"])
+def test_nothing_is_reused_after_a_change(config, tmp_path, made, monkeypatch, change):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (tmp_path / "my_scheme.py").write_text(SCHEME)
+    (tmp_path / "my_constants.py").write_text("BRAKE = 2")
+    np.save(tmp_path / "trace.npy", np.ones((2, 1, 2)))
+    keys = {"scheme": "my_scheme:Braked", "channel": "trace"}
+    keys["channel.trace"] = tmp_path / "trace.npy"
+
+    def as_a_new_command():
+        rows = sweep(load_config(config, keys), {}, out=tmp_path / "out")
+        del sys.modules["my_scheme"], sys.modules["my_constants"]
+        return rows
+
+    before = as_a_new_command()
+    assert as_a_new_command() == before
+    assert len(made) == 1
+    if change == "config":
+        keys["training.batch"] = 5
+    elif change == "data":
+        save_blobs(tmp_path / "blobs.npz", seed=1)
+    elif change == "trace":
+        np.save(tmp_path / "trace.npy", np.ones((2, 1, 2)) * [1, 2])
+    elif change == "scheme":
+        (tmp_path / "my_scheme.py").write_text(SCHEME.replace("/ BRAKE", "* BRAKE"))
+    else:
+        (tmp_path / "my_constants.py").write_text("BRAKE = 3")
+    as_a_new_command()
+    assert len(made) == 2
+
+
+def test_a_diverged_run_is_averaged_over_all_its_rounds(config, tmp_path, made):
+    keys = {"scheme": "ota", "power_dbm": -16, "rounds": 200, "eval_every": 1}
+    config = load_config(config, keys | {"channel": "rayleigh"})
+    (row,), alone = sweep(config, {}, out=tmp_path / "out"), simulate(config)
+    assert (row["state"], row["rounds"]) == ("diverged", alone.rounds)
+    rest = (200 - alone.rounds) * alone.accuracy
+    assert row["mean_accuracy"] == pytest.approx((alone.rounds * alone.mean_accuracy + rest) / 200)
+    assert row["mean_accuracy"] != pytest.approx(alone.mean_accuracy, abs=0.005)
+
+
+def test_a_failed_run_is_listed_and_tried_again(config, tmp_path, made):
+    for _ in range(2):
+        rows = sweep(config, {"devices": [1000, 4]}, out=tmp_path / "out")
+    assert [row["state"] for row in rows] == ["failed", "finished"]
+    assert "cannot be shared" in rows[0]["reason"]
+    assert len(made) == 3
+
+
+@pytest.mark.parametrize(
+    ("grid", "message"),
+    [
+        ({"power.dmb": [0]}, "Did you mean 'power.dbm'"),
+        ({"power.dbm": [0, 1000]}, "power.dbm"),
+        ({"scheme": ["omuaa", "otta"]}, "Did you mean 'ota'"),
+        ({"channel": ["rayleigh", "trace"]}, "channel.trace"),
+        ({"run.endless": [False, True]}, "must end"),
+        ({"scheme": "omuaa"}, "list of values"),
+    ],
+)
+def test_a_bad_grid_is_refused_before_any_run(config, tmp_path, made, grid, message):
+    with pytest.raises(OmuaaError, match=message):
+        sweep(config, grid, out=tmp_path / "out")
+    assert not made
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_folder_of_other_files_is_left_alone(config, tmp_path):
+    with pytest.raises(OmuaaError, match="not a sweep's"):
+        sweep(config, {}, out=tmp_path)
+
+
+def test_text_stays_text_in_the_table(config, tmp_path, made):
+    sweep(config, {"broker.username": ["=1+1"], "power.dbm": [-8]}, out=tmp_path / "out")
+    assert "\n'=1+1,-8," in (tmp_path / "out" / "results.csv").read_text()
+
+
+def test_the_stored_format_is_still_read():
+    stored = (ROOT / "tests" / "formats" / "sweep-outcome-1.json").read_bytes()
+    assert msgspec.json.decode(stored, type=outcome.Outcome).curves.rounds == [10, 20]
+
+
+@pytest.mark.skipif(not can_draw(), reason="needs matplotlib")
+@pytest.mark.parametrize(
+    "grid",
+    [
+        {"learning_rate": [0.01, 0.3, 1e30], "scheme": ["omuaa", "error-free"]},
+        {"broker.username": ["$a^$", "_b"], "data.holdout": [0]},
+    ],
+    ids=["some diverge", "no scores"],
+)
+def test_plots_are_drawn(config, tmp_path, grid):
+    sweep(config, grid, seeds=[0, 1], out=tmp_path / "out")
+    for name in ("accuracy.png", "rounds.png"):
+        assert (tmp_path / "out" / name).read_bytes().startswith(b"\x89PNG")

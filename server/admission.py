@@ -95,7 +95,8 @@ class Admission:
         if self._run.progress.round == 0:
             count, welcomed = sum(member.able for member in members), len(self._run.tallies)
             if not self._enough(count, welcomed, now):
-                return f"{count} of {welcomed} devices have loaded the model."
+                errors = (f" {m.id}: {m.error}" for m in members if m.error and not m.able)
+                return f"{count} of {welcomed} devices are ready to train.{next(errors, '')}"
         waited_since = now - self._fleet.rejoin_wait_s
         if away := [m.id for m in members if m.left_at > waited_since and not m.able]:
             return f"Waiting a moment for {', '.join(away[:5])} to come back."

@@ -29,7 +29,7 @@ class Ota(Scheme, frozen=True):
 class RegularisedOta(Ota, frozen=True):
     """`ota` with κ‖x‖² added to the loss. Its gradient, 2κx̂, is applied once a round."""
 
-    kappa: NonNegative = 0.2
+    kappa: NonNegative = 0.03
 
     def local_model(self, local: Local) -> Array:
         x: Array = (1 - 2 * local.learning_rate * self.kappa) * local.model + local.update

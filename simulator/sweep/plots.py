@@ -73,7 +73,7 @@ def draw_rounds(
             curve(power, rounds, [seed.power_dbm for seed in seeds], **look)
         accuracy.set(xlabel="round", ylabel="time-averaged accuracy, %")
         loss.set(xlabel="round", ylabel="time-averaged loss")
-        power.set(xlabel="round", ylabel="time-averaged power of the mean device, dBm")
+        power.set(xlabel="round", ylabel="time-averaged power a device, dBm")
         log_axis(loss.yaxis)
         # One run that blows up must not flatten the others.
         starts = [seed.loss[0] for seeds in groups.values() for seed in seeds if seed.loss]

@@ -74,10 +74,10 @@ class Exchange:
         """Send `cells` when called. Without a template in `tally`, keep the train's as one."""
         total, cursor = energy(cells), self.radio.now()
         for leg, first in enumerate(range(0, len(cells), LEG_FRAMES)):
-            seen, base, called = yield from self._find(cursor, next_tag(call.tag, leg), call)
+            seen, early, called = yield from self._find(cursor, next_tag(call.tag, leg), call)
             if not called:
                 return State.NOT_CALLED
-            lock = yield from self._lock(seen, base, tally)
+            lock = yield from self._lock(seen, early, tally)
             if lock is None:
                 return State.STALE
             part = cells[first : first + LEG_FRAMES]
@@ -117,7 +117,7 @@ class Exchange:
         return State.DONE
 
     def _find(self, cursor: int, tag: int, call: Call) -> Steps[tuple[Sighting, Complex, bool]]:
-        """Listen until a train bears `tag`: its start, its BASE frame, and whether it calls us."""
+        """Listen until a train bears `tag`: its start, two responses, and whether it calls us."""
         grid = self.grid
         while True:
             start, samples = yield from _until(
@@ -141,15 +141,17 @@ class Exchange:
                 continue
             ours, called = read_head(cells, grid, tag, call.slot, call.slots)
             if ours:
-                return seen, cells[0], called
+                return seen, cells[:2] * beacons.keys(grid, tag).conj(), called
 
-    def _lock(self, seen: Sighting, base: Complex, tally: Tally) -> Steps[Lock | None]:
+    def _lock(self, seen: Sighting, early: Complex, tally: Tally) -> Steps[Lock | None]:
         """Follow the rest of the train. None if the channel is no longer the sounded one."""
-        cells = [base]
+        responses, base = [early], beacons.fixed_frames(self.grid)[1].conj()
         for mark in self._marks:
-            cells.append((yield from self._cells(seen, mark, 1))[0])
-        gaps = tuple(mark - 1 for mark in self._marks)
-        train = follow(np.array(cells), gaps, self.grid, free=Mode.SHARED_CLOCK not in self.mode)
+            responses.append((yield from self._cells(seen, mark, 1)) * base)
+        gaps = (1, *(mark - 1 for mark in self._marks))
+        train = follow(
+            np.concatenate(responses), gaps, self.grid, free=Mode.SHARED_CLOCK not in self.mode
+        )
         if tally.template is None:
             tally.template = train.template
         moved = fit(train.last[None], tally.template, self.grid)

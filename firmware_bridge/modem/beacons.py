@@ -39,13 +39,17 @@ def fixed_frames(grid: Numerology) -> Complex:
     return np.array([sync, base], np.complex64)
 
 
+def keys(grid: Numerology, tag: int) -> Complex:
+    """BASE and TAG, each of power 1."""
+    named = pattern(tag, Row.TAG, grid.tones) / np.float32(grid.tones**0.5)
+    return np.array([fixed_frames(grid)[1], named])
+
+
 def head(grid: Numerology, tag: int, called: NDArray[np.bool_]) -> Complex:
     """SYNC, BASE, TAG and CALL. Slot s owns tones s, s + slots, ...; negated, they say stay off."""
     signs = np.where(np.resize(called, grid.tones), 1, -1)
-    keyed = np.array(
-        [pattern(tag, Row.TAG, grid.tones), pattern(tag, Row.CALL, grid.tones) * signs]
-    )
-    return np.concatenate([fixed_frames(grid), keyed / np.sqrt(grid.tones)], dtype=np.complex64)
+    call = pattern(tag, Row.CALL, grid.tones) * signs / np.sqrt(grid.tones)
+    return np.array([fixed_frames(grid)[0], *keys(grid, tag), call], np.complex64)
 
 
 def find_sync(samples: Complex, grid: Numerology) -> Sighting | None:
@@ -56,18 +60,21 @@ def find_sync(samples: Complex, grid: Numerology) -> Sighting | None:
     step, lag = grid.size // _BLOCKS_A_SYMBOL, _BLOCKS_A_SYMBOL // 2
     span = lag + grid.prefix // step
     blocks = samples[: samples.size // step * step].reshape(-1, step)
-    # A receiver's DC offset repeats too.
-    blocks = blocks - blocks.mean()
-    parts = blocks.view(np.float32)
-    box = np.ones(span)
+    parts, box = blocks.view(np.float32), np.ones(span)
     match = np.convolve(np.einsum("ij,ij->i", blocks[lag:], blocks[:-lag].conj()), box, "valid")
     power = np.convolve(np.einsum("ij,ij->i", parts, parts), box, "valid")
-    # On noise alone the ratio has a deviation of 1 / sqrt(samples).
+    # A receiver's DC offset repeats too, so each window loses its own mean. A little of its power
+    # stays, to cover rounding.
+    level = np.convolve(np.einsum("ij->i", blocks), box, "valid") / np.sqrt(span * step)
+    match -= level[lag:] * level[:-lag].conj()
+    power -= 0.9999 * np.abs(level) ** 2
+    likeness = 2 * np.abs(match) / (power[lag:] + power[:-lag] + 1e-30)
+    # On noise alone the likeness has a deviation of 1 / sqrt(samples).
     threshold = max(0.15, 4 / np.sqrt(span * step))
-    hits = np.flatnonzero(np.abs(match) > threshold * (power[lag:] + power[:-lag]) / 2)
+    hits = np.flatnonzero(likeness > threshold)
     if not hits.size:
         return None
-    peak = hits[0] + np.argmax(np.abs(match[hits[0] : hits[0] + span + 2]))
+    peak = hits[0] + np.argmax(likeness[hits[0] : hits[0] + span + 2])
     return Sighting(int(peak) * step, float(np.angle(match[peak])) / (lag * step))
 
 

@@ -83,10 +83,9 @@ def read_head(
     return True, bool((call.sum() * total.conj()).real > 0)
 
 
-def follow(cells: Complex, frames: tuple[int, ...], grid: Numerology, *, free: bool) -> Train:
-    """Measure the drift over the BASE frames `cells`, which lie `frames` after the first."""
-    responses = cells * fixed_frames(grid)[1].conj()
-    responses /= np.float32(np.sqrt(energy(responses) / responses.size) + 1e-30)
+def follow(responses: Complex, frames: tuple[int, ...], grid: Numerology, *, free: bool) -> Train:
+    """Measure the drift over a train's responses. The later ones lie `frames` after the first."""
+    responses = responses / np.float32(np.sqrt(energy(responses) / responses.size) + 1e-30)
     moved = fit(responses[1:], responses[0], grid)
     residual = 0.0
     for frame, phase in zip(frames, moved.phase, strict=True):

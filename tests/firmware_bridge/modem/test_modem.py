@@ -57,10 +57,18 @@ def test_a_train_is_found_under_noise_at_any_frequency_offset(offset_tones):
     assert seen.radians_per_sample * GRID.size / 2 / np.pi == pytest.approx(offset_tones, abs=0.1)
 
 
+def test_a_strong_train_with_a_tone_on_the_carrier_is_found_after_long_silence():
+    samples = gaussian(np.random.default_rng(6), 12 * GRID.frame) * np.float32(1e-3)
+    samples[8 * GRID.frame :] += GRID.modulate(beacons.head(GRID, 5, np.ones(1, bool)))
+    samples *= np.exp(2j * np.pi / GRID.size * np.arange(samples.size))
+    assert abs(beacons.find_sync(samples, GRID).start - 8 * GRID.frame) <= GRID.size // 8
+
+
 def test_noise_silence_and_a_stray_carrier_are_not_a_train():
     noise = gaussian(np.random.default_rng(1), 300 * GRID.frame)
     assert beacons.find_sync(noise + 3, GRID) is None
     assert beacons.find_sync(noise * 0, GRID) is None
+    assert beacons.find_sync(noise * 0 + 0.37, GRID) is None
     carrier = (noise + 3 * np.exp(0.3j * np.arange(noise.size))).astype(np.complex64)
     rough = beacons.find_sync(carrier, GRID)
     assert beacons.refine(carrier[rough.start :][: 2 * GRID.frame], rough, GRID) is None

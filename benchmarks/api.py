@@ -149,7 +149,7 @@ def watchers(port: int, browser):
             if browser:
                 stack.enter_context(open_dashboard(browser, port))
             else:
-                jobs += [(drain, port, stop), (repeat, port, itertools.cycle(refresh), 1 / 3, stop)]
+                jobs += [(drain, port, stop), (repeat, port, itertools.cycle(refresh), 2 / 3, stop)]
         threads = [threading.Thread(target=job, args=arguments) for job, *arguments in jobs]
         for thread in threads:
             thread.start()

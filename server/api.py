@@ -101,7 +101,7 @@ def _add_present(app: FastAPI, source: Source) -> None:
     async def events(
         limit: Annotated[int | None, Query(ge=1, description="End after this many.")] = None,
     ) -> Response:
-        """A server-sent `status` event twice a second, with what /api/v1/status would give."""
+        """A server-sent `status` event each second, with what /api/v1/status would give."""
         return streams.stream(limit)
 
 

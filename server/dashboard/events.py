@@ -15,7 +15,7 @@ from fastapi.responses import StreamingResponse
 from server.dashboard.sources import Source
 
 MAX_STREAMS = 100
-_EVERY_S = 0.5
+_EVERY_S = 1.0
 
 
 class Events:

@@ -21,17 +21,13 @@ const showParticipation = participationGrid(byId("participation"));
 
 let status, heardAt;
 let [devices, rounds] = [[], []];
-let [refreshAt, historyShown] = [0, ""];
+let [refreshAt, newsShown, historyShown] = [0, "", ""];
 
-async function refreshDevices() {
-  devices = (await ask("devices")).body;
-  for (const show of deviceViews) show(devices);
-}
-
-async function refreshHistory() {
+// Null if the charts already show it.
+async function fetchHistory() {
   const span = Number(byId("span").value) || Infinity;
-  const wanted = [status.run, status.round, status.accuracy_round, span].join();
-  if (wanted === historyShown) return;
+  const key = [status.run, status.round, status.accuracy_round, span].join();
+  if (key === historyShown) return null;
   // A step that is a power of two keeps the same rounds in the sample as the run grows.
   const step = 2 ** Math.max(Math.ceil(Math.log2(Math.min(status.round, span) / POINTS)), 0);
   const after = step * Math.floor(Math.max(status.round - span, 0) / step);
@@ -39,20 +35,28 @@ async function refreshHistory() {
     ask(`rounds?after=${after}&every=${step}`),
     ask(`participation?limit=${RECENT_ROUNDS}`),
   ]);
-  [rounds, historyShown] = [sample.body, wanted];
-  for (const show of histories) show(rounds);
-  showParticipation(grid.body);
+  return { key, rounds: sample.body, grid: grid.body };
 }
 
 // One refresh at a time, and fewer for a large fleet: the rounds share the server's processor.
+// A change in the fleet's condition does not wait its turn.
 async function refresh() {
-  if (performance.now() < refreshAt) return;
-  refreshAt = Infinity;
-  const results = await Promise.allSettled([refreshDevices(), refreshHistory()]);
-  refreshAt = performance.now() + Math.max(900, 5 * devices.length);
-  const failure = results.find((result) => result.reason)?.reason;
+  const news = [status.state, status.online, status.troubled_devices, byId("span").value].join();
+  if (refreshAt === Infinity || (news === newsShown && performance.now() < refreshAt)) return;
+  [refreshAt, newsShown] = [Infinity, news];
+  const [fleet, history] = await Promise.allSettled([ask("devices"), fetchHistory()]);
+  devices = fleet.value?.body ?? devices;
+  refreshAt = performance.now() + Math.max(1500, 5 * devices.length);
   if (document.body.classList.contains("stale")) return;
-  warn(failure ? `The charts and the table are out of date. ${failure.message}` : "");
+
+  const failure = fleet.reason ?? history.reason;
+  warn(failure ? `The charts or the table are out of date. ${failure.message}` : "");
+  for (const show of deviceViews) show(devices);
+  if (history.value) {
+    [rounds, historyShown] = [history.value.rounds, history.value.key];
+    for (const show of histories) show(rounds);
+    showParticipation(history.value.grid);
+  }
   showOverview(status, devices, rounds);
 }
 
@@ -61,9 +65,7 @@ function warn(text) {
   setText(byId("lost"), text);
 }
 
-byId("span").onchange = () => {
-  if (refreshAt < Infinity) refreshAt = 0;
-};
+byId("span").onchange = () => status && refresh();
 
 follow(
   (latest) => {

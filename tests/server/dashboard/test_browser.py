@@ -120,6 +120,7 @@ def test_a_live_demo(processes, open_page, expect):
 
     page.click("#stop")
     page.get_by_role("button", name="Cancel").click()
+    page.select_option("#span", "100")
     see_charts_advance(page)
     page.click("#stop")
     page.get_by_role("button", name="Stop the run").click()

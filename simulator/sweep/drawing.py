@@ -43,13 +43,14 @@ def panels(path: Path, count: int) -> Iterator[Sequence[Any]]:
 
 def log_axis(axis: Any) -> None:
     """Logarithmic, with plain numbers as labels."""
-    from matplotlib.ticker import LogLocator, NullFormatter
+    from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     getattr(axis.axes, f"set_{axis.axis_name}scale")("log")
     low, high = sorted(axis.get_view_interval())
-    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,)))
+    decades = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
+    axis.set_major_locator(decades if high > 8 * low else MaxNLocator(5, steps=[1, 2, 5]))
     axis.set_major_formatter("{x:g}")
-    axis.set_minor_formatter(NullFormatter())
+    axis.set_minor_locator(NullLocator())
 
 
 def band(panel: Any, x: Sequence[Any], seeds: Sequence[Sequence[float]], **style: Any) -> None:

@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import secrets
 import sys
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
@@ -86,13 +87,15 @@ def _digest(paths: Iterable[Path]) -> bytes:
 @cache
 def _code_digest(kind: type) -> tuple[str, bytes]:
     """Taken once, like the import: a process that runs old code keeps saying so."""
+    name = f"{kind.__module__}:{kind.__qualname__}"
     paths = [path for pattern in _OWN_CODE for path in sorted(_ROOT.glob(pattern))]
     if kind not in SCHEMES.values():
         found: dict[str, Path] = {}
         for base in kind.__mro__:
             _find_sources(base.__module__, found)
         paths += found.values()
-    name = f"{kind.__module__}:{kind.__qualname__}"
+        if kind.__module__ not in found:  # no source, as in a notebook: trusted while it lives
+            name += secrets.token_hex(8)
     return name, hashlib.sha256(_digest(paths)).digest()
 
 

@@ -1,5 +1,6 @@
 import csv
 import sys
+from types import ModuleType
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ from simulator import simulate
 from simulator.sweep import api, outcome
 from simulator.sweep.api import sweep
 from simulator.sweep.drawing import can_draw
+from simulator.sweep.identity import identify
 from tests.support.network import blobs, small_config
 from tests.support.processes import ROOT
 
@@ -101,6 +103,22 @@ def test_nothing_is_reused_after_a_change(config, tmp_path, made, monkeypatch, c
         (tmp_path / "my_constants.py").write_text("BRAKE = 3")
     as_a_new_command()
     assert len(made) == 2
+
+
+def test_a_scheme_redefined_in_a_notebook_is_run_again(config, tmp_path, made, monkeypatch):
+    monkeypatch.setitem(sys.modules, "notebook", notebook := ModuleType("notebook"))
+    for brake in (2, 3):
+        exec(SCHEME.replace("from my_constants import BRAKE", f"BRAKE = {brake}"), vars(notebook))
+        for _ in range(2):
+            sweep(config, {"scheme": ["notebook:Braked"]}, out=tmp_path / "out")
+    assert len(made) == 2
+
+
+def test_a_worker_with_other_data_refuses_the_run(config, tmp_path):
+    identity = identify(config, "the command")
+    save_blobs(tmp_path / "blobs.npz", seed=1)
+    with pytest.raises(OmuaaError, match="other data"):
+        outcome.run_one(config, identity, "a worker")
 
 
 def test_a_diverged_run_is_averaged_over_all_its_rounds(config, tmp_path, made):

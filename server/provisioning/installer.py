@@ -133,7 +133,8 @@ class Installer:
                 f"The service can write only in {state}. Leave {'.'.join(key)} as it is, and "
                 "mount another disk there if you need one."
             )
-        return edited(text, changes(keys_of(before), keys_of(config))), config
+        # Loading again makes a default path absolute, and that is no change.
+        return edited(text, changes(keys_of(load_config(before)), keys_of(config))), config
 
     def _copy_data(self, source: Path) -> Path:
         """Returns the copy, which only root and the agent can read."""

@@ -80,6 +80,7 @@ def test_the_units_verify_and_each_key_has_its_own_user(root, fleet):
         assert (wants / unit_path(root, service).name).is_symlink()
     assert len({account(root, service)[0] for service in SERVICES} - {0}) == 4
     assert not list(root.glob("etc/**/ca.key"))
+    assert "[server]" not in (root / "etc/omuaa/agent.toml").read_text()
 
 
 def test_installing_again_takes_the_bundles_changes_and_keeps_local_ones(root, fleet):

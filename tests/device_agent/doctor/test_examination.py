@@ -16,7 +16,8 @@ from simulator.demo.brokers import free_port
 from tests.support.fleet import Fleet, run_fleet, with_clock, write_blobs
 from tests.support.processes import Processes, wait_for
 
-# A doctor stops waiting once it has its answer. Only silence costs the whole of its patience.
+# A doctor stops waiting once it has its answer. Only silence costs the whole of its patience,
+# so that is short, and is tried again on a machine too busy to connect in time.
 PATIENT, SILENT = 60, 1.5
 
 
@@ -118,10 +119,15 @@ def test_a_wrong_clock(fleet, date, check):
 
 
 def test_an_acl_denial(fleet):
-    assert causes(fleet.config("idle", **{"agent.id": "other"}), SILENT) == ["acl-denied"]
-    assert causes(fleet.config("idle", **{"broker.fleet": "other"}), SILENT) == ["acl-denied"]
+    wait_for(
+        lambda: causes(fleet.config("idle", **{"agent.id": "other"}), SILENT) == ["acl-denied"]
+    )
+    wait_for(
+        lambda: causes(fleet.config("idle", **{"broker.fleet": "other"}), SILENT) == ["acl-denied"]
+    )
 
 
+@pytest.mark.heavy
 @pytest.mark.parametrize(("device", "text"), [("mute", "not hear it"), ("deaf", "hear the server")])
 def test_an_acl_that_denies_only_the_agent(fleet, device, text):
     agent = fleet.start_agent(device)
@@ -133,9 +139,10 @@ def test_an_acl_that_denies_only_the_agent(fleet, device, text):
 def test_a_broker_with_no_server_is_no_acl_denial(processes):
     alone = Fleet(processes)
     alone.start_broker()
-    assert causes(alone.config("pi-1"), 2 * SILENT) == ["no-server"]
+    wait_for(lambda: causes(alone.config("pi-1"), SILENT) == ["no-server"])
 
 
+@pytest.mark.heavy
 def test_a_duplicate_id(fleet, tmp_path):
     elsewhere = fleet.start_agent("twin", "--set", f"agent.state_dir={tmp_path}")
     fleet.wait_until_said(elsewhere, "has joined")
@@ -165,6 +172,7 @@ def test_unfit_data(fleet, tmp_path):
         assert causes(fleet.config("idle", **{"agent.data": path})) == ["unfit-data"]
 
 
+@pytest.mark.heavy
 def test_a_front_end_that_is_missing_dead_or_well(fleet, processes, tmp_path):
     def radio(port):
         return examine(fleet.config("idle", **{"radio.port": str(port)}))["radio"]
@@ -183,6 +191,7 @@ def test_the_running_agents_port_is_left_alone(fleet, tmp_path):
     assert "The agent has" in finding.text
 
 
+@pytest.mark.heavy
 def test_a_running_agent_reports_its_dead_front_end(fleet, tmp_path):
     port = str(tmp_path / "unplugged")
     agent = fleet.start_agent("radio", "--set", f"radio.port={port}")

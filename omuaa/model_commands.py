@@ -41,7 +41,7 @@ def model() -> None:
 @click.option(
     "--raw-inputs/--scaled-inputs",
     default=None,
-    help="Whether the model scales its own inputs. [default: if its first layer does]",
+    help="Whether the model scales its own inputs. [default: detected]",
 )
 def export(
     source: Path, out: Path | None, keras: Path | None, batch: int, raw_inputs: bool | None
@@ -90,7 +90,9 @@ def _export_keras(
     network = inspection.load(source)
     content = training.export(network, batch=batch, raw_inputs=raw_inputs)
     header, initial, _ = unpack(content)
-    task = "regression" if header.outputs == 1 else f"{header.outputs} classes"
+    task = f"{header.outputs} classes by cross-entropy"
+    if header.outputs == 1:
+        task = "regression by squared error"
     lines = [
         f"Input {header.input_shape}, {task}. The gradient matches Keras's.",
         f"{initial.size:,} weights are trained and transmitted, and "

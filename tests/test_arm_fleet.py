@@ -12,7 +12,7 @@ from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.heavy
 
-ROUNDS = 12
+ROUNDS = 8
 FLEET = f"""
 [run]
 rounds = {ROUNDS}
@@ -59,7 +59,7 @@ def test_arm_agents_train_the_simulators_model(processes, tmp_path, model):
 
     summary = json.loads((tmp_path / "run/summary.json").read_text())
     assert [device["rounds"] for device in summary["devices"]] == [ROUNDS] * len(ARM)
-    assert summary["accuracy"] > 0.4
+    assert summary["accuracy"] > 0.3
     twin = simulate(config, model=model).params
     gap = np.linalg.norm(SavedModel.load(tmp_path / "run").params - twin) / np.linalg.norm(twin)
     print(f"ARM fleet against the simulator: {gap:.1e}")

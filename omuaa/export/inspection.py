@@ -1,5 +1,6 @@
 """Loads a Keras model, and refuses by name what a fleet could not train correctly."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,9 +14,11 @@ MAX_UNROLLED_STEPS = 128
 
 
 def load(path: Path) -> keras.Model:
-    try:
-        # Safe mode, the default, runs no code from the file.
+    """Keras's safe mode, the default, runs no code from the file."""
+    with contextlib.suppress(Exception):
         return keras.saving.load_model(path)
+    try:  # a loss or a metric of the user's own cannot be loaded, and is not needed
+        return keras.saving.load_model(path, compile=False)
     except Exception as error:  # Keras passes on whatever its readers and layers raise
         cause = str(error).strip().split("\n")[0][:300]
         raise OmuaaError(
@@ -43,6 +46,8 @@ def input_shape(model: keras.Model) -> tuple[int, ...]:
     shape = tuple(inputs[0].shape[1:])
     if None in shape:
         raise OmuaaError(f"The model's input has shape {shape}. Give `keras.Input` every size.")
+    if inputs[0].dtype != "float32":
+        raise OmuaaError(f"The model's input is {inputs[0].dtype}. Make its `keras.Input` float32.")
     if len(outputs[0].shape) != 2:
         raise refusal(
             model.layers[-1],
@@ -83,18 +88,12 @@ def _steps(layer: keras.layers.RNN) -> int:
     return int(layer.get_build_config().get("input_shape", (0, 0))[1])
 
 
-def scales_own_inputs(model: keras.Model) -> bool:
-    """Whether the model starts with a layer that expects raw values, such as pixels up to 255."""
-    passive = (keras.Model, keras.layers.InputLayer, keras.layers.Reshape, keras.layers.Flatten)
-    for layer in _in_order(model):
-        if isinstance(layer, keras.layers.Rescaling):
-            return bool(np.max(np.abs(layer.scale)) < 0.1)
-        if isinstance(layer, keras.layers.Normalization):
-            # ImageNet's statistics, which many models hold, are for pixels in 0..1.
-            return len(input_shape(model)) < 3 or bool(np.max(layer.mean) > 1)
-        if layer.weights and not isinstance(layer, passive):
-            break
-    return False
+def normalises_columns(model: keras.Model) -> bool:
+    """Whether the first layer with weights is a Normalization of something other than images."""
+    first = next(
+        (layer for layer in _in_order(model) if layer.weights or hasattr(layer, "mean")), None
+    )
+    return isinstance(first, keras.layers.Normalization) and len(input_shape(model)) < 3
 
 
 def _in_order(model: keras.Model) -> Iterator[keras.Layer]:

@@ -116,21 +116,26 @@ def replay(
     traced: tf.types.experimental.ConcreteFunction,
     arguments: Sequence[tf.Tensor],
     rules: Mapping[str, Rule],
+    wanted: Sequence[tf.Tensor] = (),
 ) -> list[tf.Tensor]:
-    """Copy a traced function into the graph being built, applying `rules` by op type."""
+    """Copy a traced function into the graph being built, applying `rules` by op type.
+
+    Returns the copies of the `wanted` tensors, or of the function's outputs.
+    """
+    wanted = wanted or traced.outputs
     values = [*arguments, *(tf.constant(value.numpy()) for value in traced.captured_inputs)]
     copies = {old.name: new for old, new in zip(traced.inputs, values, strict=True)}
-    for op in _needed(traced):
+    for op in _needed(traced.graph, wanted):
         if op.type != "Placeholder":
             outputs = _copy(op, [copies[tensor.name] for tensor in op.inputs], rules)
             copies.update(zip((tensor.name for tensor in op.outputs), outputs, strict=True))
-    return [copies[tensor.name] for tensor in traced.outputs]
+    return [copies[tensor.name] for tensor in wanted]
 
 
-def _needed(traced: tf.types.experimental.ConcreteFunction) -> Iterator[tf.Operation]:
-    """The ops that the outputs depend on, each after its inputs."""
-    needed = {tensor.op.name for tensor in traced.outputs}
-    ops = traced.graph.get_operations()
+def _needed(graph: tf.Graph, wanted: Sequence[tf.Tensor]) -> Iterator[tf.Operation]:
+    """The ops that these tensors depend on, each after its inputs."""
+    needed = {tensor.op.name for tensor in wanted}
+    ops = graph.get_operations()
     for op in reversed(ops):
         if op.name in needed:
             needed.update(tensor.op.name for tensor in op.inputs)

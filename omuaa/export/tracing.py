@@ -12,9 +12,11 @@ import tensorflow as tf
 
 from omuaa.arrays import Array
 from omuaa.export import inspection
+from omuaa.export.lowering import replay
 
 # Regression targets are standardised, so about half of them are negative and some are large.
 BOUNDED_OPS = {"Relu", "Relu6", "Tanh", "Softplus", "Softsign", "Exp", "Elu", "Selu"}
+KERNEL_OPS = {"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Einsum"}
 
 
 class Traced:
@@ -47,6 +49,22 @@ class Traced:
 
     def initial(self) -> Array:
         return np.concatenate([variable.numpy().ravel() for variable in self.variables])
+
+    def scales_own_inputs(self) -> bool:
+        """Whether the steps before the first kernel expect raw values, such as pixels up to 255.
+
+        They may be layers or bare arithmetic, so look at what they do to inputs of 0 and of 1.
+        """
+        ops = self.predict.graph.get_operations()
+        wanted = [op.inputs[0] for op in ops if op.type in KERNEL_OPS][:1]
+        start = trace(lambda *given: replay(self.predict, given, {}, wanted)[0], self.specs[:2])
+        at_zero, at_one = (
+            start(self.initial(), np.full(self.specs[1].shape, value, np.float32)).numpy()
+            for value in (0, 1)
+        )
+        shrinks = 1e-6 < np.abs(at_one - at_zero).max() < 0.1
+        shifts = np.abs(at_zero).max() > 20
+        return bool(wanted and (shrinks or shifts)) or inspection.normalises_columns(self._model)
 
     def _split(self, params: tf.Tensor) -> list[tf.Tensor]:
         parts = zip(tf.split(params, self.sizes), self.variables, strict=True)

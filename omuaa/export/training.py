@@ -30,22 +30,22 @@ def export(model: keras.Model, *, batch: int = 20, raw_inputs: bool | None = Non
     """The trainable model file, checked against Keras's own gradient.
 
     Any training batch works, and a multiple of `batch` wastes nothing. `raw_inputs` says that the
-    model scales its own inputs; by default, a first layer that does so is noticed.
+    model scales its own inputs; by default, that is detected.
     """
     inspection.input_shape(model)
     inspection.check_layers(model)
     traced = Traced(model, batch)
-    header = Header(
-        input_shape=inspection.input_shape(model),
-        outputs=traced.outputs,
-        batch=batch,
-        noise=noise_count(traced.gradient.graph),
-        raw_inputs=inspection.scales_own_inputs(model) if raw_inputs is None else raw_inputs,
-        learning_rate=MAX_LEARNING_RATE,
-        tensors=tuple(map(Tensor, (v.path for v in traced.variables), traced.sizes)),
-        reference_loss=0,
-    )
     try:
+        header = Header(
+            input_shape=inspection.input_shape(model),
+            outputs=traced.outputs,
+            batch=batch,
+            noise=noise_count(traced.gradient.graph),
+            raw_inputs=traced.scales_own_inputs() if raw_inputs is None else raw_inputs,
+            learning_rate=MAX_LEARNING_RATE,
+            tensors=tuple(map(Tensor, (v.path for v in traced.variables), traced.sizes)),
+            reference_loss=0,
+        )
         flatbuffer = convert(
             {"gradient": _gradient(traced, header, BUILTIN_RULES), "predict": _predict(traced)}
         )

@@ -5,6 +5,8 @@ import importlib.util
 import threading
 from typing import Any
 
+import numpy as np
+
 from omuaa.arrays import Array
 from omuaa.errors import OmuaaError
 
@@ -28,6 +30,9 @@ class Interpreter:
         self.package = installed_package()
         self._lock = threading.Lock()
         self._signatures: dict[str, Any] = {}
+        # Loading tflite-runtime on ARM turns subnormal numbers off. NumPy warns about that, unless
+        # it has already measured its types.
+        np.finfo(np.float32), np.finfo(np.float64)
         try:
             module = importlib.import_module(f"{self.package}.interpreter")
             # One thread fixes the order of every sum. The default delegate takes only constant

@@ -25,7 +25,7 @@ def read_folder(keras, folder):
 def test_recipe_ends_within_two_points_of_central_training(processes, tmp_path):
     keras = need_keras()
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    environment = {**processes.environment, "PATH": path}
+    environment = {**os.environ, **processes.environment, "PATH": path}
     subprocess.run([ROOT / "examples/images/run.sh"], cwd=tmp_path, env=environment, check=True)
     with (tmp_path / "predictions.csv").open() as file:
         rows = list(csv.DictReader(file))

@@ -27,5 +27,7 @@ def need_interpreter():
 def need_keras():
     """Imported on use, so that collecting the tests does not load TensorFlow."""
     need_interpreter()
+    for pool in "INTRAOP", "INTEROP":  # the models are tiny, and threads stall on a busy machine
+        os.environ.setdefault(f"TF_NUM_{pool}_THREADS", "1")
     pytest.importorskip("tensorflow")
     return importlib.import_module("keras")

@@ -50,6 +50,7 @@ def test_models_of_the_wrong_form_are_refused(keras, export, architectures):
     for model, reason in [
         (keras.Model([first, second], dense(2)(first + second)), "one `keras.Input`"),
         (keras.Sequential([dense(2)]), "one `keras.Input`"),
+        (keras.Sequential([keras.Input((2,), dtype="uint8"), dense(2)]), "input is uint8"),
         (architectures.stack((None, 2), dense(2)), "every size"),
         (architectures.stack((3, 2), dense(2)), "one score a class"),
         (architectures.stack((2,), dense(2, trainable=False)), "no trainable weights"),
@@ -100,3 +101,32 @@ def test_a_model_that_scales_its_inputs_gets_raw_ones(keras, export, architectur
     raw = np.random.default_rng(0).uniform(0, 255, (5, *schema.shape)).astype(np.float32)
     scaled = ((raw - (schema.offset or 0)) * schema.scale).astype(np.float32)
     np.testing.assert_allclose(model.predict(model.initial(0), scaled), network(raw), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("prepare", "raw"),
+    [
+        (lambda k: k.applications.mobilenet_v2.preprocess_input, True),  # bare x / 127.5 − 1
+        (lambda k: k.applications.resnet50.preprocess_input, True),  # subtracts a mean only
+        (lambda k: k.layers.Normalization(mean=0.45, variance=0.05), False),
+        (lambda k: k.layers.Rescaling(2, -1), False),
+        (lambda k: k.layers.LayerNormalization(), False),
+        (lambda k: k.layers.AveragePooling2D(4), False),
+    ],
+)
+def test_preprocessing_for_raw_pixels_is_noticed(keras, export, prepare, raw):
+    inputs = keras.Input((4, 4, 3))
+    outputs = keras.layers.Dense(2)(keras.layers.Flatten()(prepare(keras)(inputs)))
+    assert unpack(export(keras.Model(inputs, outputs))).header.raw_inputs == raw
+
+
+def test_a_file_compiled_with_the_users_own_loss_loads(keras, architectures, tmp_path):
+    from omuaa.export.inspection import load
+
+    def own_loss(truth, prediction):
+        return abs(truth - prediction)
+
+    model = architectures.regression()
+    model.compile("adam", own_loss)
+    model.save(tmp_path / "model.keras")
+    assert load(tmp_path / "model.keras").count_params() == model.count_params()

@@ -1,5 +1,6 @@
 """The runner, on the stored sample files."""
 
+import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,7 @@ from omuaa.errors import OmuaaError
 from omuaa.models.tflite import TfliteModel
 from omuaa.models.tflite_file import pack, unpack
 from tests.omuaa.models.test_tflite_file import CONTENT, GRAPH, SAMPLES, TWO_CLASSES
-from tests.support.interpreters import INTERPRETERS, need_interpreter, python_with
+from tests.support.interpreters import INTERPRETERS, ROOT, need_interpreter, python_with
 
 pytestmark = pytest.mark.heavy
 
@@ -59,3 +60,11 @@ def test_an_exported_model_predicts_raw_rows_with_no_server(interpreter, tmp_pat
     arguments = "-m", "omuaa", "model", "predict", SAMPLES / "trained-1.tflite", rows
     printed = subprocess.check_output([*python_with(interpreter), *arguments], text=True)
     assert [line.split(",")[1] for line in printed.splitlines()[1:]] == ["falling", "rising"]
+
+
+def test_the_docs_example_needs_only_an_interpreter(tmp_path):
+    example = (ROOT / "docs/models.md").read_text().split("## Use the result")[1]
+    code = example.split("```python\n")[1].split("```")[0]
+    shutil.copy(SAMPLES / "trained-1.tflite", tmp_path / "trained.tflite")
+    command = [*python_with("x86-litert"), "-c", code]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True) == "falling\n"

@@ -44,10 +44,10 @@ FULL = Scope(
     cnn_rounds=500,
     cnn_eval_every=25,
     powers_dbm=(-14, -11, -8, -4, 0, 8, 16, 24),
-    kappas=(0.01, 0.03, 0.1, 0.3, 1),
+    kappas=(0.002, 0.01, 0.03, 0.1, 0.3, 1, 1.5),
     thresholds=(0.01, 0.03, 0.1, 0.3, 0.6),
     lambda_factors=(0.5, 0.7, 1, 1.4, 2),
-    gammas=(0.2, 1, 5),
+    gammas=(0.05, 0.2, 1, 5),
     finalists=2,
     epsilons=(0.2, 0.14, 0.1, 0.07, 0.05),
 )

@@ -47,7 +47,7 @@ FULL = Scope(
     kappas=(0.002, 0.01, 0.03, 0.1, 0.3, 1, 1.5),
     thresholds=(0.01, 0.03, 0.1, 0.3, 0.6),
     lambda_factors=(0.5, 0.7, 1, 1.4, 2),
-    gammas=(0.05, 0.2, 1, 5),
+    gammas=(0.01, 0.05, 0.2, 1, 5),
     finalists=2,
     epsilons=(0.2, 0.14, 0.1, 0.07, 0.05),
 )
@@ -101,9 +101,7 @@ class Study:
         starts = range(0, len(outcomes), len(chosen))
         return [Runs({}, outcomes[start : start + len(chosen)]) for start in starts]
 
-    def tune(
-        self, title: str, grids: Sequence[tuple[Setting, Sequence[Setting]]], finalists: int = 0
-    ) -> list[Runs]:
+    def tune(self, title: str, grids: Sequence[tuple[Setting, Sequence[Setting]]]) -> list[Runs]:
         """The best choice for each setting. All are tried on one seed, and the best few on all.
 
         The winner is picked on the seeds that are reported, which flatters what is tuned.
@@ -112,7 +110,7 @@ class Study:
         shortlists = []
         for setting, grid in grids:
             ranked = sorted(zip(grid, first, strict=False), key=lambda pair: -pair[1].mean())
-            best = ranked[: finalists or self.scope.finalists]
+            best = ranked[: self.scope.finalists]
             shortlists.append((setting, [choice for choice, _ in best]))
         final = iter(self.measure(title, [{**s, **c} for s, grid in shortlists for c in grid]))
         return [
@@ -120,9 +118,7 @@ class Study:
             for _, grid in shortlists
         ]
 
-    def compare(
-        self, title: str, settings: Sequence[Setting], finalists: int = 0
-    ) -> list[dict[str, Runs]]:
+    def compare(self, title: str, settings: Sequence[Setting]) -> list[dict[str, Runs]]:
         """Every scheme in each setting: the baselines tuned, and ours left automatic."""
         choices: dict[str, Sequence[Setting]] = {
             "r-ota": [{"scheme.kappa": kappa} for kappa in self.scope.kappas],
@@ -133,7 +129,7 @@ class Study:
             for setting in settings
             for scheme in SCHEMES
         ]
-        tuned = iter(self.tune(title, grids, finalists))
+        tuned = iter(self.tune(title, grids))
         return [{scheme: next(tuned) for scheme in SCHEMES} for _ in settings]
 
 

@@ -19,7 +19,7 @@ def cnn(study: Study) -> str:
         "run.rounds": scope.cnn_rounds,
         "run.eval_every": scope.cnn_eval_every,
     }
-    return _against_rounds(study, "cnn", study.compare("cnn", [setting], finalists=1)[0])
+    return _against_rounds(study, "cnn", study.compare("cnn", [setting])[0])
 
 
 def _against_rounds(study: Study, name: str, schemes: Mapping[str, Runs]) -> str:

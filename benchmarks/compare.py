@@ -37,7 +37,8 @@ def install(folder: Path, *requirements: object) -> float:
 
 
 def size_of(folder: Path) -> int:
-    return sum(path.lstat().st_size for path in (folder / "lib").rglob("*"))
+    """On disk, as du counts it, with pip's bytecode."""
+    return sum(512 * path.lstat().st_blocks for path in (folder / "lib").rglob("*"))
 
 
 def write_shards(data: str, devices: int, folder: Path) -> Path:
@@ -46,7 +47,8 @@ def write_shards(data: str, devices: int, folder: Path) -> Path:
     parts = {str(index): (train, rows) for index, rows in enumerate(partition(train, config))}
     folder.mkdir()
     for name, (source, rows) in (parts | {"test": (test, np.arange(len(test)))}).items():
-        np.savez(folder / name, x=source.samples[rows], y=source.labels[rows].astype(np.int64))
+        digits = np.array(source.classes).astype(np.int64)[source.labels[rows]]
+        np.savez(folder / name, x=source.samples[rows], y=digits)
     return folder
 
 

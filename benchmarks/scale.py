@@ -128,7 +128,7 @@ def resume(data: str) -> None:
 def sweep(data: str) -> None:
     for workers in (1, 2):
         with tempfile.TemporaryDirectory() as folder:
-            grid = ("--vary", "power.dbm=-4,4,16", "--seeds", 4, "--workers", workers)
+            grid = ("--grid", "power.dbm=-4,4,16", "--seeds", 4, "--jobs", workers)
             run = measure(omuaa_command("sweep", *grid, "--data", data, "--out", folder))
             print(f"a sweep of 12 runs on {workers} cores: {run.seconds:.1f} s")
 

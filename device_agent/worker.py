@@ -99,10 +99,11 @@ class Worker:
 
     def _on_estimate(self, estimate: Estimate) -> None:
         layout, gains = self.cohort.layout, estimate.gains
-        rows = 1 if gains.size == layout.tones else layout.frames
-        expect(gains, np.complex64, rows * layout.tones, "the estimate")
-        self._estimates[estimate.streak, estimate.round] = gains.reshape(1, rows, layout.tones)
-        if len(self._estimates) > 3:
+        rows = 1 if gains.size == estimate.rounds * layout.tones else layout.frames
+        expect(gains, np.complex64, estimate.rounds * rows * layout.tones, "the estimate")
+        for round, one in enumerate(gains.reshape(-1, 1, rows, layout.tones), estimate.round):
+            self._estimates[estimate.streak, round] = one
+        while len(self._estimates) > estimate.rounds + 2:
             del self._estimates[next(iter(self._estimates))]
 
     def _load(self) -> Sequence[Message]:
@@ -152,7 +153,7 @@ class Worker:
         step_s: float = 0.0,
         waited_s: float = 0.0,
     ) -> Report:
-        figures = dict(zip(Reports._fields[1:], np.concatenate(reports[1:]).tolist(), strict=True))
+        figures = {name: getattr(reports, name).item() for name in Reports._fields[1:]}
         return Report(
             device=self.welcome.device,
             run=announce.run,

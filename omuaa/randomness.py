@@ -24,7 +24,7 @@ def key(*parts: int | str) -> int:
 
 
 def device_keys(seed: int, devices: Sequence[str]) -> Array:
-    """One uint64 a device, for `words` and `streams`."""
+    """One uint64 a device, for the functions below."""
     return np.array([key(seed, device) for device in devices], np.uint64)
 
 
@@ -38,17 +38,21 @@ def _counters(count: int) -> Array:
     return np.arange(1, count + 1, dtype=np.uint64) * _GOLDEN
 
 
-def words(keys: Array, purpose: str, round: int, count: int) -> Array:
-    """(devices, count) random uint32. Fast for a few words each, from any number of devices."""
-    mixed = (keys ^ np.uint64(key(purpose, round)))[:, None] + _counters(count)
+def words(keys: Array, purpose: str, round: int | range, count: int) -> Array:
+    """(devices, count) random uint32. Fast for a few words each, from any number of devices.
+
+    A range of rounds adds a leading axis.
+    """
+    salts = key(purpose, round) if isinstance(round, int) else [[key(purpose, n)] for n in round]
+    mixed: Array = (keys ^ np.array(salts, np.uint64))[..., None] + _counters(count)
     mixed = (mixed ^ (mixed >> _SHIFT_1)) * _MIX_1
     mixed = (mixed ^ (mixed >> _SHIFT_2)) * _MIX_2
     drawn: Array = ((mixed ^ (mixed >> _SHIFT_3)) >> _HALF).astype(np.uint32)
     return drawn
 
 
-def uniform(keys: Array, purpose: str, round: int, count: int) -> Array:
-    """(devices, count) float64 in [0, 1)."""
+def uniform(keys: Array, purpose: str, round: int | range, count: int) -> Array:
+    """Like `words`, as float64 in [0, 1)."""
     return words(keys, purpose, round, count) * 2.0**-32
 
 

@@ -36,10 +36,9 @@ class Attempt:
         return [member for member in self.members if member in self.reports]
 
     @property
-    def expects_every_burst(self) -> bool:
+    def everyone_sent(self) -> bool:
         """Then the air will answer by itself, and needs no Close."""
-        sent = sum(report.sent for report in self.reports.values())
-        return self.probe or sent == len(self.members)
+        return sum([report.sent for report in self.reports.values()]) == len(self.members)
 
     @property
     def has_every_report(self) -> bool:

@@ -51,6 +51,8 @@ class Coordinator(Node):
         match message:
             case Report() if message.device in members:
                 rounds.take_report(members[message.device], message, now)
+                if rounds.attempt and rounds.attempt.awaited and not rounds.attempt.closing:
+                    return ()
             case Sum():
                 self._air_heard_at = now
                 rounds.take_sum(message)

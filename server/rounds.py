@@ -137,7 +137,7 @@ class Rounds:
             if due:
                 self._pace.timed_out(attempt.deadline_s)
                 self.abandon()
-        elif due or not (attempt.awaited or attempt.expects_every_burst):
+        elif due or not (attempt.awaited or attempt.probe or attempt.everyone_sent):
             # A radio fires only now, so those who are ready still have their reports to make.
             attempt.closing, attempt.due_at = True, now + attempt.deadline_s / 2
             return [Close(run=self._run.progress.id, attempt=attempt.number)]
@@ -161,7 +161,10 @@ class Rounds:
         diverging = run.is_diverging(reports)
         absurd = self._guard.absurd_reporters(run, reports) & (not diverging)
         culprits = [reporters[index] for index in np.flatnonzero(absurd)]
-        self._tally({m: attempt.reports[m] for m in reporters if m not in culprits})
+        if culprits or not attempt.everyone_sent:
+            self._tally({m: attempt.reports[m] for m in reporters if m not in culprits})
+        else:
+            run.tally(slots, reports)
         if culprits:
             for member in culprits:
                 bench(member, "Its report was absurd. Check its data and its memory.", now)

@@ -78,10 +78,12 @@ class Air:
             true = gains * np.exp(1j * angle).astype(np.complex64)[:, None, None]
         return Links(true, estimated, arrives)
 
-    def add_noise(self, total: Array, round: int) -> Array:
-        if self.noise:
-            total += complex_normal(self._receiver, "noise", round, total.size).reshape(total.shape)
-        return total
+    def draw_noise(self, round: int) -> Array:
+        """z: complex64 (frames, tones), or a plain zero."""
+        if not self.noise:
+            return np.zeros((), np.float32)
+        symbols = self._frames * self._settings.subchannels
+        return complex_normal(self._receiver, "noise", round, symbols).reshape(self._frames, -1)
 
 
 def _normal(keys: Array, purpose: str, round: int) -> Array:

@@ -6,13 +6,23 @@ import numpy as np
 
 from omuaa.arrays import Array
 from omuaa.errors import OmuaaError
-from omuaa.protocol.air import AIR_HEARTBEAT_S, AirStatus, Burst, Close, Estimate, Open, Sum
+from omuaa.protocol.air import (
+    AIR_HEARTBEAT_S,
+    MAX_ROUNDS_AHEAD,
+    AirStatus,
+    Burst,
+    Close,
+    Estimate,
+    Open,
+    Sum,
+)
 from omuaa.protocol.membership import MAX_TEXT, RollCall
 from omuaa.protocol.node import Connected, Dropped, Node, Stopping, log
 from omuaa.protocol.wire import BadMessageError, Message, expect
 from simulator.air import Air, Links
 
 _MAX_GAINS = 2**29  # in one round, over all devices: 4 GiB
+_GAINS_A_MESSAGE = 8192
 _NOTHING = np.zeros(0, np.complex64)
 
 
@@ -84,18 +94,30 @@ class ChannelService(Node):
             self._links = {}
         self._last, self._bursts = opened, {}
         self._links.pop(opened.round - 1, None)
-        estimates = [] if opened.round in self._links else self._estimate(opened, opened.round)
+        self._noise = self._air.draw_noise(opened.round)  # now, while the devices are at work
+        estimates = [] if opened.round in self._links else self._estimate(opened, opened.round, 1)
         if opened.probe:
             return [*estimates, *self._add()]
-        return estimates + self._estimate(opened, opened.round + 1)
+        if opened.round + 1 not in self._links:
+            estimates += self._estimate(opened, opened.round + 1, self._rounds_ahead(opened))
+        return estimates
 
-    def _estimate(self, opened: Open, round: int) -> list[Message]:
-        links = self._links[round] = self._air.links(self._sites, round)
-        if links.estimated is None:
+    def _rounds_ahead(self, opened: Open) -> int:
+        """Small estimates travel several rounds to a message, once a streak has lasted."""
+        gains = self._links[opened.round].estimated
+        fit = 1 if gains is None else _GAINS_A_MESSAGE // gains[0].size
+        return max(min(fit, opened.attempt - opened.streak, MAX_ROUNDS_AHEAD), 1)
+
+    def _estimate(self, opened: Open, round: int, rounds: int) -> list[Message]:
+        drawn = {n: self._air.links(self._sites, n) for n in range(round, round + rounds)}
+        self._links |= drawn
+        estimated = [links.estimated for links in drawn.values() if links.estimated is not None]
+        if not estimated:
             return []
+        run, streak = opened.run, opened.streak
         return [
-            Estimate(device=device, run=opened.run, streak=opened.streak, round=round, gains=gains)
-            for device, gains in zip(opened.devices, links.estimated, strict=True)
+            Estimate(device=device, run=run, streak=streak, round=round, gains=gains, rounds=rounds)
+            for device, gains in zip(opened.devices, np.stack(estimated, axis=1), strict=True)
         ]
 
     def _collect(self, burst: Burst) -> Sequence[Message]:
@@ -121,7 +143,7 @@ class ChannelService(Node):
         if places:
             frames = 1 if opened.setup.exact_size else opened.setup.frames
             symbols = (bursts[place].symbols.reshape(frames, -1) for place in places)
-            values = self._air.add_noise(links.superpose(places, symbols), opened.round)
+            values = links.superpose(places, symbols) + self._noise
         finite = np.isfinite(values.view(np.float32)).all()
         total = Sum(
             run=opened.run,

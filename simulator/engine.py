@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from omuaa.arrays import Array, reuse_scratch_memory
+from omuaa.allocator import reuse_scratch_memory
+from omuaa.arrays import Array
 from omuaa.data.dataset import Dataset
 from omuaa.data.feed import Batches, Feed, hold_out
 from omuaa.data.partition import partition
@@ -83,7 +84,7 @@ class Engine:
             precoded = [(c, links, bursts.divided_by(excess)) for c, links, bursts in precoded]
             progress.scale = scale * excess
 
-        total: Array = np.zeros((), np.float32)
+        total = self._air.draw_noise(progress.round + 1)
         arrived_weight, block_reports, arrivals = 0.0, [], []
         for cohort, links, bursts in precoded:
             bursts = cohort.amplify(bursts)
@@ -99,8 +100,6 @@ class Engine:
         run.tally(self._slots, reports)
         if run.is_diverging(reports):
             return False
-        if arrived_weight:
-            total = self._air.add_noise(total, progress.round + 1)
         params = run.next_model(total, arrived_weight)
         if not np.isfinite(params).all():
             return False

@@ -37,6 +37,8 @@ SHORTHANDS = {
     "eval_every": "run.eval_every",
 }
 
+_SECTIONS = inspect.type_info(Config)
+
 ConfigSource: TypeAlias = Config | Mapping[str, Any] | str | PathLike[str] | None
 
 
@@ -112,7 +114,7 @@ def _checked(table: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def locate(path: str) -> str:
         return path if path == SAMPLE else str(folder / os.path.expanduser(path))  # noqa: PTH111 - it never raises
 
-    checked = check_table(table, inspect.type_info(Config), locate)
+    checked = check_table(table, _SECTIONS, locate)
     if isinstance(scheme := checked.get("scheme"), dict):
         checked["scheme"] = {plain_key(name): value for name, value in scheme.items()}
     kind = checked.get("model", {}).get("kind")

@@ -1,5 +1,6 @@
 """From a data set's rows to what a model takes, by the run's schema."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ from omuaa.data.dataset import Dataset
 from omuaa.data.schema import Schema
 from omuaa.randomness import uniform
 
+_VALUES_AHEAD, _MAX_ROUNDS_AHEAD = 2**17, 16
 _BLOCK = 8
 _PARTS = 10**6  # the held-out fraction is counted in these, so that the arithmetic is exact
 
@@ -31,6 +33,7 @@ class Feed:
     def __init__(self, dataset: Dataset, schema: Schema) -> None:
         self._samples, self._labels, self._schema = dataset.samples, dataset.labels, schema
         self._columns, self._scaling = schema.column_order(dataset.columns), Scaling(schema)
+        self.sample_size = math.prod(schema.shape)
         number = {name: index for index, name in enumerate(schema.classes)}
         self._classes = np.array([number.get(name, -1) for name in dataset.classes], np.intp)
 
@@ -95,7 +98,17 @@ class Batches:
         self._rows = shards[0] if len(shards) == 1 else np.concatenate([s[:] for s in shards])
         counts = np.array([len(shard) for shard in shards], np.intp)[:, None]
         self._counts, self._starts = counts.astype(float), counts.cumsum(0, np.intp) - counts
+        self._ahead = max(1, _VALUES_AHEAD // (len(shards) * batch * feed.sample_size))
+        self._drawn: dict[int, tuple[range, Array, Array]] = {}  # by local step
 
     def draw(self, round: int, step: int) -> tuple[Array, Array]:
-        picks = uniform(self._keys, f"batch {step}", round, self._batch) * self._counts
-        return self._feed.take(self._rows.take(self._starts + picks.astype(np.intp)))
+        """Small batches are drawn for several rounds at once, which costs little more than one."""
+        drawn = self._drawn.get(step)
+        if drawn is None or round not in drawn[0]:
+            rounds = range(round, round + (1 if step else min(self._ahead, _MAX_ROUNDS_AHEAD)))
+            picks = uniform(self._keys, f"batch {step}", rounds, self._batch) * self._counts
+            drawn = rounds, *self._feed.take(self._rows.take(self._starts + picks.astype(np.intp)))
+            if len(rounds) > 1:
+                self._drawn[step] = drawn
+        rounds, inputs, targets = drawn
+        return inputs[round - rounds.start], targets[round - rounds.start]

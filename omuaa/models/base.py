@@ -34,11 +34,14 @@ def output_error(outputs: Array, targets: Array) -> tuple[Array, Array]:
     if targets.dtype.kind == "f":
         error = outputs - targets[..., None]
         return np.square(error).sum(axis=(1, 2)) / (2 * batch), error / np.float32(batch)
-    scores = (outputs - outputs.max(axis=-1, keepdims=True)).reshape(devices * batch, -1)
+    # Classes lead, so that each reduction runs along whole rows: that is several times faster.
+    scores = np.ascontiguousarray(outputs.reshape(devices * batch, -1).T)
+    scores -= np.maximum.reduce(scores)
     error = np.exp(scores)
-    totals = error.sum(axis=-1)
-    right = np.arange(devices * batch), targets.ravel()
-    losses = (np.log(totals) - scores[right]).reshape(devices, batch).sum(axis=1) / batch
-    error /= (totals * batch)[:, None]
-    error[right] -= np.float32(1 / batch)
-    return losses, error.reshape(outputs.shape)
+    totals = np.add.reduce(error)
+    right = targets.ravel() * len(totals) + np.arange(len(totals))
+    losses = np.add.reduce((np.log(totals) - scores.take(right)).reshape(devices, batch), 1) / batch
+    error /= totals
+    error.put(right, error.take(right) - 1)
+    error /= batch
+    return losses, error.T.reshape(outputs.shape)

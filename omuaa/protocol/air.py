@@ -17,6 +17,7 @@ from omuaa.protocol.rounds import Seconds
 from omuaa.protocol.wire import Lane, Message
 
 AIR_HEARTBEAT_S = 1.0
+MAX_ROUNDS_AHEAD = 16
 
 
 class AirSetup(Struct, frozen=True, kw_only=True):
@@ -75,14 +76,15 @@ class AirStatus(Message, frozen=True, kw_only=True):
 
 
 class Estimate(Message, frozen=True, kw_only=True):
-    """Valid for the one attempt that has this streak and round."""
+    """For `rounds` rounds from `round` on. Each serves the one attempt of it in this streak."""
 
     lane = Lane.DOWNLINK
     device: Name
     run: Tag
     streak: Count
     round: Count
-    gains: Array  # complex64: one a tone, or one a symbol
+    gains: Array  # complex64, for each round in turn: one a tone, or one a symbol
+    rounds: Annotated[int, Meta(ge=1, le=MAX_ROUNDS_AHEAD)] = 1
 
 
 class Load(Message, frozen=True, kw_only=True):

@@ -5,7 +5,9 @@ import signal
 import time
 from collections.abc import Sequence
 
-from omuaa.arrays import reuse_scratch_memory
+import numpy as np
+
+from omuaa.allocator import reuse_scratch_memory
 from omuaa.config.roles import BrokerSettings
 from omuaa.errors import OmuaaError
 from omuaa.protocol import wire
@@ -51,6 +53,7 @@ class Host:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, lambda *_: self.post(Stopping()))
 
+    @np.errstate(all="ignore")  # nodes check for overflow themselves
     def run(self) -> None:
         """Until a Stopping is posted."""
         reuse_scratch_memory()

@@ -4,10 +4,11 @@ A payload is a fixed header and one chunk of a MessagePack body, in which each a
 extension value that holds its raw little-endian bytes.
 """
 
+import math
 import struct
 from collections.abc import Iterator
 from enum import StrEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, ClassVar
 
 import msgspec
@@ -24,6 +25,7 @@ _MAX_PARTIAL_BYTES = 2 * 2**30
 _MAGIC = b"OM"
 _HEADER = struct.Struct("<2sHIHH")  # magic, version, the sender's serial number, chunk, chunks
 _DTYPES = tuple(map(np.dtype, ("<f4", "<c8", "<i8")))
+_INTEGERS = 2
 _CODES = {dtype: code for code, dtype in enumerate(_DTYPES)}
 
 
@@ -49,6 +51,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, eq=False):
     lane: ClassVar[Lane | None] = None
 
 
+@lru_cache(maxsize=4096)
 def topic(fleet: str, kind: type[Message], device: str) -> str:
     """omuaa/FLEET/LANE/DEVICE/KIND, with "-" for no device."""
     level = device if "device" in kind.__struct_fields__ else "-"
@@ -71,7 +74,9 @@ def _unpack_array(code: int, data: memoryview) -> Array:
         raise ValueError(f"unknown array type {code}")
     # The copy aligns it, and frees it from the packet.
     values: Array = np.frombuffer(data, _DTYPES[code]).copy()
-    if values.dtype.kind != "i" and not np.isfinite(values.view("<f4")).all():
+    reals = values.view("<f4")
+    # One dot product clears nearly every array; only a huge sum needs a closer look.
+    if code != _INTEGERS and not math.isfinite(reals.dot(reals)) and not np.isfinite(reals).all():
         raise ValueError("an array is not finite")
     return values
 

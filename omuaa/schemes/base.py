@@ -7,8 +7,7 @@ Gains are in units of the receiver's noise amplitude, so λ is the noise that on
 adds to the model.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -18,10 +17,10 @@ from omuaa.arrays import Array
 from omuaa.schemes.layout import Layout
 
 # Far below any usable gain, and large enough that its inverse cannot overflow a symbol.
-_LEAST_GAIN = np.float32(1e-20)
+_LEAST_GAIN = 1e-20
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Local:
     """What the devices know in one round. One figure a device is float32 (devices, 1, 1)."""
 
@@ -35,25 +34,19 @@ class Local:
     budget: Array  # B, in the units of ‖s‖²
     gains: Array  # h as estimated, complex64 (devices, frames or 1, tones)
     layout: Layout
+    gain_power: Array = field(init=False)  # |h|², kept above zero
+    mean_gain: Array = field(init=False)  # its mean over each link
 
-    @cached_property
-    def gain_power(self) -> Array:
-        """|h|², kept above zero."""
-        power: Array = np.square(self.gains.real)
-        power += np.square(self.gains.imag)
+    def __post_init__(self) -> None:
+        squares = np.square(self.gains.view(self.gains.real.dtype))
+        power = self.gain_power = squares[..., ::2] + squares[..., 1::2]
         power += _LEAST_GAIN
-        return power
-
-    @cached_property
-    def mean_gain(self) -> Array:
-        """The mean of |h|² over each link."""
-        total: Array = self.gain_power.sum(axis=(1, 2), keepdims=True)
-        return total / np.float32(self.gain_power[0].size)
+        self.mean_gain = np.add.reduce(power, (1, 2), keepdims=True) / (power.size // len(power))
 
     def precode(self, values: Array) -> Array:
         """s = (w / λ) · conj(h) / |h|² · values. A zero gain sends nothing."""
         inverse = self.gains.conj()
-        factor = (self.weight / np.float32(self.scale)) / self.gain_power
+        factor = (self.weight / self.scale) / self.gain_power
         if values.shape == factor.shape and values.dtype == factor.dtype:
             factor *= values  # a real product is several times faster than a complex one
             inverse *= factor

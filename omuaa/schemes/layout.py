@@ -35,7 +35,7 @@ class Layout(NamedTuple):
 
     def for_round(self, seed: int, round: int) -> Self:
         """Rotated at random, so that no parameter stays in a static channel's fades."""
-        return self._replace(rotation=key(seed, "layout", round) % self.slots)
+        return type(self)(*self[:3], rotation=key(seed, "layout", round) % self.slots)
 
     def place(self, values: Array) -> Array:
         """(devices, size) reals to a (devices, frames, tones) grid, real or complex."""

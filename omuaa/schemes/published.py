@@ -28,7 +28,7 @@ class Omuaa(Scheme, frozen=True):
         """x, the closed-form solution of P2, on the grid of symbols."""
         alpha, w, q, budget = local.learning_rate, local.weight, local.queue, local.budget
         gamma = self._gamma(local) if self.gamma is None else self.gamma
-        theta = 2 * gamma * q / budget * (w / local.scale) ** 2 / local.gain_power
+        theta = 2 * gamma / local.scale**2 * q * w * w / budget / local.gain_power
         x: Array = local.layout.place(local.model + local.update)
         x /= 1 + alpha * theta
         return x if self.x_max == math.inf else x.clip(-self.x_max, self.x_max)
@@ -56,5 +56,5 @@ class Omuaa(Scheme, frozen=True):
     @staticmethod
     def _gamma(local: Local) -> float:
         """γ′ makes a queue bite harder on a weaker link, but never so hard as to wipe the model."""
-        noise, model = local.scale**2 * local.layout.size, float(local.model @ local.model)
+        noise, model = local.scale**2 * local.layout.size, float(local.model.dot(local.model))
         return min(0.25 * noise, 0.05 * model) / local.learning_rate

@@ -115,6 +115,13 @@ class RunDatabase:
         row = self._one("SELECT progress FROM progress")
         return None if row is None else msgspec.json.decode(row[0], type=Progress)
 
+    def glance(self) -> tuple[Progress, list[str]] | None:
+        """The progress and the devices that have missed a round, at little cost."""
+        if (row := self._one("SELECT progress, tallies FROM progress")) is None:
+            return None
+        progress, tallies = msgspec.json.decode(row[0], type=Progress), np.frombuffer(row[1], TALLY)
+        return progress, [progress.devices[slot] for slot in tallies["missed"].nonzero()[0]]
+
     def model_file(self) -> bytes:
         row = self._one("SELECT model_file FROM setup")
         return b"" if row is None else row[0]

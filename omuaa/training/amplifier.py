@@ -4,6 +4,7 @@ Everything is counted in budgets: ‖s‖² / B. Arrays are float64 (devices,).
 """
 
 import math
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -46,13 +47,21 @@ class Amplifier(NamedTuple):
 
     def backoff(self, demand: Array, ledger: Ledger) -> Array:
         """c ≤ 1, by which each burst's amplitude is scaled."""
-        limit = np.minimum(self.peak, ledger.credit + self.allowance) * _ROUNDING
-        backoff: Array = np.sqrt(np.minimum(limit / np.maximum(demand, 1e-30), 1))
-        return backoff
+        backoffs = []
+        for wanted, peak, credit in _rows(demand, self.peak, ledger.credit):
+            limit = min(peak, credit + self.allowance) * _ROUNDING
+            backoffs.append(math.sqrt(limit / wanted) if wanted > limit else 1.0)
+        return np.array(backoffs)
 
     def charge(self, ledger: Ledger, power: Array) -> Ledger:
         """Q ← max(Q + ‖s‖² − B, 0)."""
-        return Ledger(
-            queue=np.maximum(ledger.queue + power - 1, 0),
-            credit=np.minimum(ledger.credit + self.allowance - power, MAX_CREDIT),
-        )
+        queues, credits = [], []
+        for spent, queue, credit in _rows(power, *ledger):
+            queues.append(max(queue + spent - 1, 0.0))
+            credits.append(min(credit + self.allowance - spent, MAX_CREDIT))
+        return Ledger(np.array(queues), np.array(credits))
+
+
+def _rows(*columns: Array) -> Iterable[tuple[float, ...]]:
+    """For the few devices of a cohort, plain floats are several times faster than arrays."""
+    return zip(*map(np.ndarray.tolist, columns), strict=True)

@@ -1,8 +1,10 @@
 """The devices' half of a round: train, precode, amplify, charge, settle.
 
 A cohort is any number of devices in step. The simulator runs many rows at once; an agent, one.
+Overflow is found and reported here, so callers switch off NumPy's warnings.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -59,9 +61,11 @@ class Cohort:
         self._plan, self._model = plan, model
         self._learning_rate = plan.training.learning_rate or model.learning_rate
         self._budget = amplifier.budget_mw * self.layout.duration
+        self._budget_column = _column(self._budget)
+        self._zeros, self._ones = np.zeros(devices), np.ones(devices)
+        self._no_gains = np.ones((devices, 1, 1), np.complex64)
         self._residual: Array = np.broadcast_to(np.float32(0), (devices, model.size))
 
-    @np.errstate(all="ignore")
     def train(self, params: Array, round: int) -> Step:
         loss, update = self._model.gradients(params, *self.batches.draw(round, 0))
         update *= -self._learning_rate
@@ -70,7 +74,6 @@ class Cohort:
             update -= self._learning_rate * gradient
         return Step(round, params, loss, update)
 
-    @np.errstate(all="ignore")
     def precode(self, step: Step, scale: float, weight: Array, gains: Array | None) -> Bursts:
         """The scheme's symbols, not yet limited. `gains` is None for a scheme with no air."""
         local = Local(
@@ -81,41 +84,44 @@ class Cohort:
             scale=scale,
             weight=_column(weight),
             queue=_column(self.ledger.queue),
-            budget=_column(self._budget),
-            gains=np.ones((len(weight), 1, 1), np.complex64) if gains is None else gains,
+            budget=self._budget_column,
+            gains=self._no_gains if gains is None else gains,
             layout=self.layout.for_round(self._plan.seed, step.round),
         )
         transmission = self.scheme.transmit(local)
-        ones = np.ones(len(weight))
+        zeros, ones = self._zeros, self._ones
         if self.scheme.uses_air:
             symbols = np.ascontiguousarray(transmission.symbols, np.complex64)
-            transmission = transmission._replace(symbols=symbols)
-            demand, gain = row_energy(symbols) / self._budget, local.mean_gain.ravel() * ones
+            transmission = Transmission(symbols, *transmission[1:])
+            demand = row_energy(symbols) / self._budget
+            gain = local.mean_gain.ravel().astype(np.float64)
         else:
-            demand, gain = 0 * ones, ones
+            demand, gain = zeros.copy(), ones
         loss = step.loss.astype(np.float64)
         update_rms = np.sqrt(row_energy(step.update) / self.layout.size)
         backoff = ones
-        if not (sound := np.isfinite(loss + update_rms + demand)).all():
+        if not all(map(math.isfinite, (figures := loss + update_rms + demand).tolist())):
+            sound = np.isfinite(figures)
             transmission.symbols[~sound] = 0
             transmission, backoff = Transmission(transmission.symbols), sound * ones
             loss[~sound], update_rms[~sound], demand[~sound] = OVERFLOWED, OVERFLOWED, 0
         budget_mw, queue = self.amplifier.budget_mw, self.ledger.queue
-        reports = Reports(weight, loss, update_rms, gain, budget_mw, demand, 0 * ones, queue)
+        reports = Reports(weight, loss, update_rms, gain, budget_mw, demand, zeros, queue)
         return Bursts(transmission, backoff, reports)
 
     def amplify(self, bursts: Bursts) -> Bursts:
         """Scales, in place, the bursts that would break a power limit."""
         backoff = self.amplifier.backoff(bursts.reports.demand, self.ledger)
-        for row in np.flatnonzero(backoff < 1):
-            bursts.transmission.symbols[row] *= np.float32(backoff[row])
-        return bursts._replace(backoff=backoff * bursts.backoff)
+        for row, factor in enumerate(backoff.tolist()):
+            if factor < 1:
+                bursts.transmission.symbols[row] *= factor
+        return Bursts(bursts.transmission, backoff * bursts.backoff, bursts.reports)
 
     def charge(self, bursts: Bursts, share: float = 1.0) -> Reports:
         """Charges the `share` of each burst's energy that went out, whether it arrived or not."""
-        power = bursts.reports.demand * bursts.backoff**2 * share
+        power = bursts.reports.demand * bursts.backoff * bursts.backoff * share
         self.ledger = self.amplifier.charge(self.ledger, power)
-        return bursts.reports._replace(power=power, queue=self.ledger.queue)
+        return Reports._make((*bursts.reports[:-2], power, self.ledger.queue))
 
     def settle(self, bursts: Bursts, accepted: Array) -> None:
         """Advances the residual of each device whose burst entered the model."""

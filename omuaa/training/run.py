@@ -41,11 +41,9 @@ class Run:
 
     @property
     def layout(self) -> Layout:
-        """That of the next round."""
-        layout = Layout(
+        return Layout(
             len(self.params), self.config.channel.subchannels, self.scheme.reals_per_symbol
         )
-        return layout.for_round(self.config.run.seed, self.progress.round + 1)
 
     def begin(self, schema: Schema, params: Array) -> None:
         self.progress.schema, self.params, self._proven = schema, params, (0, params)
@@ -95,8 +93,8 @@ class Run:
         """The model that the sum y gives. With nothing arrived, it is the present one."""
         if arrived_weight <= 0:
             return self.params
-        layout = self.layout
         if self.scheme.uses_air:
+            layout = self.layout.for_round(self.config.run.seed, self.progress.round + 1)
             total = layout.gather(total.reshape(layout.frames, layout.tones))
             total *= self.progress.scale
         received = self.scheme.receive(self.params, total.ravel(), arrived_weight)

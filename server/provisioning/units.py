@@ -1,5 +1,6 @@
 """The systemd units. See systemd.service(5) and systemd.exec(5)."""
 
+from omuaa.allocator import BROKER_ALLOCATOR
 from server.provisioning.register import Service
 
 SOFTWARE, SETTINGS, STATE = "/opt/omuaa", "/etc/omuaa", "/var/lib"
@@ -82,6 +83,8 @@ def unit(service: Service, root: str = "") -> str:
     own = (_BROKER if service == "broker" else _ROLE).format(
         root=root, service=service, software=SOFTWARE, settings=SETTINGS, mosquitto=MOSQUITTO
     )
+    if service == "broker":
+        own += f"Environment={BROKER_ALLOCATOR}\n"
     if service in ("server", "channel"):
         ordering += f"After={name_of('broker')}.service\n"
     if service in ("server", "agent"):

@@ -7,6 +7,7 @@ import socket
 import sys
 import time
 
+from omuaa.allocator import BROKER_ALLOCATOR
 from omuaa.config.roles import BrokerSettings
 from omuaa.errors import OmuaaError
 from omuaa.protocol.endpoint import Endpoint, explain
@@ -45,7 +46,7 @@ def start_broker(kind: str, children: Children) -> str:
     elif program := find_mosquitto():
         config = children.scratch / "mosquitto.conf"
         config.write_text(mosquitto_config(port))
-        command = [program, "-c", str(config)]
+        command = ["env", BROKER_ALLOCATOR, program, "-c", str(config)]
     else:
         raise OmuaaError("mosquitto is not installed. Install it, or use --broker embedded.")
     children.start("broker", command)

@@ -5,21 +5,23 @@ import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from omuaa.config import Config
 from omuaa.errors import OmuaaError
-from omuaa.store.database import FILE_NAME, RunDatabase
+from omuaa.store.database import RunDatabase
 from omuaa.store.folder import require_unused
+from omuaa.training.progress import ENDED, Progress
 from omuaa.training.run import Run
 from omuaa.training.summary import Summary, summarize
 from simulator.demo.children import Children
 from simulator.demo.launch import Fleet, launch
 from simulator.progress_bar import ProgressBar
 
-_LOOK_EVERY_S = 0.1
+_LOOK_EVERY_S = 0.2
+T = TypeVar("T")
 
 
 class DemoOptions(NamedTuple):
@@ -41,19 +43,21 @@ def run_demo(config: Config, options: DemoOptions, interrupted: Callable[[], boo
         fleet = launch(config, children, options.broker, options.port, options.out, options.radio)
         bar = stack.enter_context(closing(ProgressBar(config)))
         bar.say(f"The server is at {fleet.address}")
-        run, failure = None, ""
-        while not (failure or interrupted() or (run and run.ended)):
+        ended, failure = False, ""
+        while not (failure or interrupted() or ended):
             time.sleep(_LOOK_EVERY_S)
             restarted = children.restart_the_dead()
             for name in restarted:
                 bar.say(f"Restarted the {name}.")
-            if run := _load(fleet):
-                bar.show(run.progress)
-            if options.strict and (lapse := _lapse(run, restarted)):
+            progress, missed = _read(fleet, RunDatabase.glance) or (Progress(id=""), [])
+            bar.show(progress)
+            ended = progress.state in ENDED
+            if options.strict and (lapse := _lapse(progress, missed, restarted)):
                 failure = f"{lapse}, which --strict forbids."
-            elif time.monotonic() > give_up_at and not (run and run.ended):
-                waiting = run.progress.reason if run else ""
-                failure = f"It did not end within --timeout {options.timeout_s:g} s. {waiting}"
+            elif time.monotonic() > give_up_at and not ended:
+                failure = (
+                    f"It did not end within --timeout {options.timeout_s:g} s. {progress.reason}"
+                )
         bar.close()
         if options.keep and not (failure or interrupted()):
             bar.say(f"The run has ended. Serving it at {fleet.address} until Ctrl-C.")
@@ -61,29 +65,24 @@ def run_demo(config: Config, options: DemoOptions, interrupted: Callable[[], boo
                 time.sleep(_LOOK_EVERY_S)
                 children.restart_the_dead()
         children.stop([fleet.server])
-        summary = summarize(run := _load(fleet) or Run.new(config))
+        summary = summarize(run := _read(fleet, RunDatabase.load) or Run.new(config))
     if failure or not run.ended:
         state, reason = ("failed", failure) if failure else ("stopped", "It was interrupted.")
         return msgspec.structs.replace(summary, state=state, reason=reason.strip())
     return summary
 
 
-def _load(fleet: Fleet) -> Run | None:
-    if not (fleet.folder / FILE_NAME).exists():
-        return None
+def _read(fleet: Fleet, query: Callable[[RunDatabase], T | None]) -> T | None:
     try:
         with closing(RunDatabase.for_reading(fleet.folder)) as database:
-            return database.load()
+            return query(database)
     except OmuaaError:  # the server is making the database, or recovering it
         return None
 
 
-def _lapse(run: Run | None, restarted: list[str]) -> str:
+def _lapse(progress: Progress, missed: list[str], restarted: list[str]) -> str:
     if restarted:
         return f"The {restarted[0]} died"
-    if run is not None and run.progress.rejected_rounds:
-        return f"A round was rejected ({run.progress.last_rejection})"
-    for device in summarize(run).devices if run else ():
-        if device.missed_rounds:
-            return f"{device.id} missed a round"
-    return ""
+    if progress.rejected_rounds:
+        return f"A round was rejected ({progress.last_rejection})"
+    return f"{missed[0]} missed a round" if missed else ""

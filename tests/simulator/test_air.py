@@ -25,8 +25,8 @@ def test_the_link_budget_is_path_loss_and_log_normal_shadowing(distance_m, path_
 
 
 def test_the_noise_is_white_circular_and_of_unit_variance():
-    air, _ = air_with(1)
-    z, later = (air.add_noise(np.zeros((100, 500), np.complex64), t).ravel() for t in (1, 2))
+    air, _ = air_with(1, frames=100)
+    z, later = (air.draw_noise(t).ravel() for t in (1, 2))
     for part in (z.real, z.imag):
         assert stats.kstest(part, "norm", (0, 0.5**0.5)).pvalue > 0.001
     for product in (z * z, z * later.conj(), z[1:] * z[:-1].conj()):

@@ -98,6 +98,7 @@ class Network:
     def tell_server(self, message):
         self.boards["server"].route([message])
 
+    @np.errstate(all="ignore")
     def play(self, seconds=math.inf, until=None):
         """For that long, or until the condition holds, which it must within ten minutes."""
         end = self.now + min(seconds, 600)

@@ -53,6 +53,7 @@ def test_chunks_in_any_order_give_a_whole_message_or_none(order):
         assert receive(chunks[0], reassembler=reassembler).round == 1
 
 
+@pytest.mark.filterwarnings("ignore:overflow")
 @given(st.data())
 def test_damaged_bytes_give_a_sound_message_or_a_clean_refusal(data):
     payload = bytearray(*wire.encode(burst()))

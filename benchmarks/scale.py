@@ -121,8 +121,12 @@ def resume(data: str) -> None:
                     "UPDATE progress SET progress = json_set(progress, '$.round', ?)", [rounds]
                 )
             broker = ("--broker", start_broker("mosquitto", children), "--port", 0)
-            seconds = measure(omuaa_command("server", *run, *broker, "--exit-when-done")).seconds
-            print(f"opening a run of {rounds:,} rounds, and exiting: {seconds:.2f} s")
+            # The first start finds history.csv out of date, and writes it anew.
+            server = omuaa_command("server", *run, *broker, "--exit-when-done")
+            exporting, opening = (measure(server).seconds for _ in range(2))
+            print(
+                f"{rounds:,} rounds: open and exit {opening:.2f} s, with export {exporting:.2f} s"
+            )
 
 
 def sweep(data: str) -> None:

@@ -25,7 +25,7 @@ class WatchedDemo:
 
     def __exit__(self, *_: object) -> None:
         if self.process.poll() is None:
-            self.process.kill()
+            self.process.terminate()
         self.process.communicate()
 
     def get(self, route: str) -> Any:

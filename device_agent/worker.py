@@ -82,7 +82,7 @@ class Worker:
         training, held = sides(len(dataset), plan.holdout)
         scored = held[:: len(held) // _MAX_SCORED_ROWS + 1]
         self._scorer = Scorer(self._model, feed, scored, plan.schema.shape, cache=False)
-        return Batches(feed, [training], self._keys, plan.training.batch)
+        return Batches(feed, [training], self._keys, plan.training.batch, ahead=True)
 
     def _on_announce(self, announce: Announce, now: float) -> None:
         slot = self.welcome.slot

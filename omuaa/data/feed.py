@@ -91,24 +91,38 @@ def hold_out(rows: Array, fraction: float) -> tuple[Array, Array]:
 
 
 class Batches:
-    """Draws each device's batch from its own rows of a feed, with replacement."""
+    """Draws each device's batch from its own rows of a feed, with replacement.
 
-    def __init__(self, feed: Feed, shards: Sequence[Array | Side], keys: Array, batch: int) -> None:
+    With `ahead`, the first step's batches are drawn for several rounds at once. That halves their
+    cost in an agent, and would take too much memory in a simulator of many devices.
+    """
+
+    def __init__(
+        self,
+        feed: Feed,
+        shards: Sequence[Array | Side],
+        keys: Array,
+        batch: int,
+        *,
+        ahead: bool = False,
+    ) -> None:
         self._feed, self._keys, self._batch = feed, keys, batch
         self._rows = shards[0] if len(shards) == 1 else np.concatenate([s[:] for s in shards])
         counts = np.array([len(shard) for shard in shards], np.intp)[:, None]
         self._counts, self._starts = counts.astype(float), counts.cumsum(0, np.intp) - counts
-        self._ahead = max(1, _VALUES_AHEAD // (len(shards) * batch * feed.sample_size))
-        self._drawn: dict[int, tuple[range, Array, Array]] = {}  # by local step
+        fit = _VALUES_AHEAD // (len(shards) * batch * feed.sample_size)
+        self._ahead = min(fit, _MAX_ROUNDS_AHEAD) if ahead else 0
+        self._drawn: dict[int, tuple[Array, Array]] = {}  # by round
 
     def draw(self, round: int, step: int) -> tuple[Array, Array]:
-        """Small batches are drawn for several rounds at once, which costs little more than one."""
-        drawn = self._drawn.get(step)
-        if drawn is None or round not in drawn[0]:
-            rounds = range(round, round + (1 if step else min(self._ahead, _MAX_ROUNDS_AHEAD)))
-            picks = uniform(self._keys, f"batch {step}", rounds, self._batch) * self._counts
-            drawn = rounds, *self._feed.take(self._rows.take(self._starts + picks.astype(np.intp)))
-            if len(rounds) > 1:
-                self._drawn[step] = drawn
-        rounds, inputs, targets = drawn
-        return inputs[round - rounds.start], targets[round - rounds.start]
+        if step or self._ahead < 2:
+            return self._take(round, step)
+        if round not in self._drawn:
+            rounds = range(round, round + self._ahead)
+            batches = zip(*self._take(rounds, step), strict=True)
+            self._drawn = dict(zip(rounds, batches, strict=True))
+        return self._drawn[round]
+
+    def _take(self, round: int | range, step: int) -> tuple[Array, Array]:
+        picks = uniform(self._keys, f"batch {step}", round, self._batch) * self._counts
+        return self._feed.take(self._rows.take(self._starts + picks.astype(np.intp)))

@@ -53,9 +53,8 @@ def burst(frames: int) -> None:
             unpack_block(scale, frame.body)
 
     modem_ms = milliseconds(lambda: modem.demodulate(modem.modulate(cells)))
-    print(
-        f"{cells.size:,} symbols: OFDM {modem_ms:.2f} ms, serial {milliseconds(over_the_wire):.2f} ms"
-    )
+    serial_ms = milliseconds(over_the_wire)
+    print(f"{cells.size:,} symbols: OFDM {modem_ms:.2f} ms, serial {serial_ms:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -46,7 +46,7 @@ async function refresh() {
   [refreshAt, newsShown] = [Infinity, news];
   const [fleet, history] = await Promise.allSettled([ask("devices"), fetchHistory()]);
   devices = fleet.value?.body ?? devices;
-  refreshAt = performance.now() + Math.max(1500, 5 * devices.length);
+  refreshAt = performance.now() + Math.max(3000, 5 * devices.length);
   if (document.body.classList.contains("stale")) return;
 
   const failure = fleet.reason ?? history.reason;

@@ -91,10 +91,10 @@ class Worker:
         if announce.attempt <= self._last_attempt or slot >= len(announce.weights):
             return
         self._last_attempt, self._trained = announce.attempt, None
-        if self._unsettled and announce.receipts[slot] == self._unsettled[0]:
+        if self._unsettled and announce.receipts.item(slot) == self._unsettled[0]:
             self.cohort.settle(self._unsettled[1], _ACCEPTED)
         self._unsettled = None
-        if 0 < announce.weights[slot] <= 1:
+        if 0 < announce.weights.item(slot) <= 1:
             self._trained = announce, now, self.cohort.train(announce.params, announce.round)
 
     def _on_estimate(self, estimate: Estimate) -> None:
@@ -115,7 +115,7 @@ class Worker:
         if gains is None and self.cohort.scheme.uses_air:
             return ()
         self._trained = None
-        weight = announce.weights[self.welcome.slot, None].astype(np.float64)
+        weight = np.array([announce.weights.item(self.welcome.slot)])
         bursts = self.cohort.precode(step, announce.scale or 1.0, weight, gains)
         if announce.scale is None:
             return [self._report(announce, bursts.reports, sent=False)]
@@ -126,7 +126,7 @@ class Worker:
             round=announce.round,
             attempt=announce.attempt,
             symbols=bursts.transmission.symbols[0],
-            weight=float(bursts.weight[0]),
+            weight=bursts.weight.item(),
             expires_at=heard_at + announce.deadline_s,
         )
         return [load]

@@ -11,8 +11,9 @@ from firmware_bridge.host.link import Link, Wire
 from firmware_bridge.host.server import Heard, Plan, ServerDriver, new_tag
 from firmware_bridge.host.settings import device_settings, server_settings
 from firmware_bridge.modem.estimation import delay_profile
-from firmware_bridge.modem.ofdm import Complex, Numerology, energy
+from firmware_bridge.modem.ofdm import Complex, Numerology
 from firmware_bridge.protocol.messages import State
+from omuaa.arrays import energy
 from omuaa.config import Config
 from omuaa.randomness import generator
 

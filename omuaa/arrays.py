@@ -8,7 +8,11 @@ import numpy as np
 Array: TypeAlias = np.ndarray[Any, Any]
 
 
+def energy(values: Array) -> float:
+    """‖values‖², of real or complex ones."""
+    return float(np.vdot(values, values).real)
+
+
 def row_energy(rows: Array) -> Array:
-    """‖row‖² of each entry of the leading axis, as float64. Rows are real or complex."""
-    reals = np.ascontiguousarray(rows).reshape(len(rows), -1).view(rows.real.dtype)
-    return np.array([float(row.dot(row)) for row in reals])
+    """The energy of each entry of the leading axis, as float64."""
+    return np.array([energy(row) for row in rows])

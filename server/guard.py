@@ -4,10 +4,11 @@ It catches broken hardware and software. A device that lies within reason is not
 """
 
 import math
+import statistics
 
 import numpy as np
 
-from omuaa.arrays import Array
+from omuaa.arrays import Array, energy
 from omuaa.schemes import Reports
 from omuaa.training.run import Run
 from server.roster import Member
@@ -21,11 +22,11 @@ _BENCH_S = 60.0
 
 def _median(values: Array) -> float:
     """The lower one, so that one device out of two cannot set it."""
-    return float(np.sort(values)[(len(values) - 1) // 2])
+    return float(statistics.median_low(values.tolist()))
 
 
 def _rms(values: Array) -> float:
-    return math.sqrt(float(values @ values) / len(values))
+    return math.sqrt(energy(values) / len(values))
 
 
 class Guard:

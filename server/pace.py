@@ -56,7 +56,7 @@ class Pace:
             member.response_times.clear()
             member.benched_until = -math.inf
         member.response_times.append(min(max(response_s - waited_s, 1e-6), _MAX_DEADLINE_S))
-        member.typical_s = sorted(member.response_times)[(len(member.response_times) - 1) // 2]
+        member.typical_s = statistics.median_low(member.response_times)
 
     def missed(self, member: Member, now: float) -> None:
         """It is left out until it speaks again, and for longer if it only ever speaks."""

@@ -14,7 +14,8 @@ from firmware_bridge.host.link import RadioError, Wire
 from firmware_bridge.host.server import Heard, Plan, ServerDriver, new_tag
 from firmware_bridge.host.settings import device_settings, server_settings
 from firmware_bridge.modem.burst import Seat
-from firmware_bridge.modem.ofdm import Complex, energy
+from firmware_bridge.modem.ofdm import Complex
+from omuaa.arrays import energy
 from omuaa.config import Config
 from omuaa.protocol.air import Close, Open, Sum
 from omuaa.protocol.node import Node, Stopping, log

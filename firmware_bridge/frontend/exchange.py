@@ -14,9 +14,10 @@ from firmware_bridge.frontend.radio import Radio, StreamError
 from firmware_bridge.modem import beacons
 from firmware_bridge.modem.beacons import HEAD_FRAMES, LEG_FRAMES, Sighting
 from firmware_bridge.modem.lock import Lock, aim, fit, follow, middle, read_head
-from firmware_bridge.modem.ofdm import Complex, Numerology, energy, turn
+from firmware_bridge.modem.ofdm import Complex, Numerology, turn
 from firmware_bridge.modem.patterns import next_tag
 from firmware_bridge.protocol.messages import Mode, State
+from omuaa.arrays import energy
 
 T = TypeVar("T")
 Steps = Generator[None, None, T]

@@ -6,19 +6,13 @@ import numpy as np
 
 from firmware_bridge.frontend.exchange import Call, Exchange, Steps, Tally
 from firmware_bridge.frontend.radio import LateError, Radio, StreamError
-from firmware_bridge.modem.ofdm import (
-    MAX_TONES,
-    MIN_SPACING_HZ,
-    MIN_TONES,
-    Complex,
-    Numerology,
-    energy,
-)
+from firmware_bridge.modem.ofdm import MAX_TONES, MIN_SPACING_HZ, MIN_TONES, Complex, Numerology
 from firmware_bridge.modem.patterns import Row, pattern
 from firmware_bridge.protocol import messages as m
 from firmware_bridge.protocol.blocks import BYTES_PER_SYMBOL, pack_block, unpack_block
 from firmware_bridge.protocol.framing import Frame, FrameParser, encode_frame
 from firmware_bridge.protocol.messages import Capability, Fault, Mode, State
+from omuaa.arrays import energy
 
 MAX_BODY = 4012
 MAX_SYMBOLS = 1 << 22

@@ -18,10 +18,11 @@ from firmware_bridge.modem import burst
 from firmware_bridge.modem.beacons import FREE_MARKS, LEG_FRAMES
 from firmware_bridge.modem.burst import Arrival, Seat
 from firmware_bridge.modem.estimation import smooth
-from firmware_bridge.modem.ofdm import Complex, Numerology, energy
+from firmware_bridge.modem.ofdm import Complex, Numerology
 from firmware_bridge.modem.patterns import Row, next_tag, pattern
 from firmware_bridge.protocol import messages as m
 from firmware_bridge.protocol.blocks import BYTES_PER_SYMBOL, unpack_block
+from omuaa.arrays import energy
 
 # Pilots that come later than this after their train have drifted too far from it.
 _SOUNDING_FRAMES = 32

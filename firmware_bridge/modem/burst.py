@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge.modem.beacons import LEG_FRAMES
-from firmware_bridge.modem.ofdm import Complex, energy, phasor
+from firmware_bridge.modem.ofdm import Complex, phasor
 from firmware_bridge.modem.patterns import Row, pattern, scramble
+from omuaa.arrays import energy
 
 MIN_REFERENCE_TONES = 4
 _LEG_DATA = LEG_FRAMES - 2

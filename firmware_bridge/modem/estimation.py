@@ -4,7 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from firmware_bridge.modem.ofdm import Complex, Numerology, Real, energy, fft, ifft
+from firmware_bridge.modem.ofdm import Complex, Numerology, Real, fft, ifft
+from omuaa.arrays import energy
 
 # A delay holds a path if its power is this far above the noise: 1 in 3,000 is a false alarm.
 _ABOVE_NOISE = 8

@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from firmware_bridge.modem.beacons import fixed_frames
-from firmware_bridge.modem.ofdm import Complex, Numerology, Real, energy, ifft, phasor, turn
+from firmware_bridge.modem.ofdm import Complex, Numerology, Real, ifft, phasor, turn
 from firmware_bridge.modem.patterns import Row, pattern
+from omuaa.arrays import energy
 
 
 class Lock(NamedTuple):

@@ -34,10 +34,6 @@ def ifft(spectrum: Complex) -> Complex:
     return np.asarray(np.fft.ifft(spectrum, norm="ortho"), np.complex64)
 
 
-def energy(values: Complex) -> float:
-    return float(np.vdot(values, values).real)
-
-
 def turn(samples: Complex, first: float, radians_per_sample: float) -> Complex:
     """Shift in frequency samples whose first lies `first` samples after the phase origin."""
     start = first * radians_per_sample % (2 * np.pi)

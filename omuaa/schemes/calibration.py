@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from omuaa.arrays import Array
+from omuaa.arrays import Array, energy
 from omuaa.schemes.base import Reports
 from omuaa.schemes.layout import Layout
 
@@ -30,7 +30,7 @@ def _trusted(values: Array) -> Array:
 
 
 def model_rms(model: Array) -> float:
-    return math.sqrt(float(model @ model) / len(model))
+    return math.sqrt(energy(model) / len(model))
 
 
 def update_rms(reports: Reports, model: Array) -> float:

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from msgspec import field
 
-from omuaa.arrays import Array
+from omuaa.arrays import Array, energy
 from omuaa.config.fields import NonNegative, Positive, PositiveOrInfinite
 from omuaa.schemes import calibration
 from omuaa.schemes.base import Local, Reports, Scheme, Transmission
@@ -56,5 +56,5 @@ class Omuaa(Scheme, frozen=True):
     @staticmethod
     def _gamma(local: Local) -> float:
         """γ′ makes a queue bite harder on a weaker link, but never so hard as to wipe the model."""
-        noise, model = local.scale**2 * local.layout.size, float(local.model.dot(local.model))
+        noise, model = local.scale**2 * local.layout.size, energy(local.model)
         return min(0.25 * noise, 0.05 * model) / local.learning_rate

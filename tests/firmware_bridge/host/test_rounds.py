@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from firmware_bridge.host.link import RefusedError
-from firmware_bridge.modem.ofdm import energy
 from firmware_bridge.protocol.messages import Fault, State
+from omuaa.arrays import energy
 from simulator.virtual_air.radio import Burst
 from tests.firmware_bridge.rigs import Rig
 

@@ -6,8 +6,9 @@ import pytest
 from firmware_bridge.modem import beacons, burst
 from firmware_bridge.modem.estimation import smooth
 from firmware_bridge.modem.lock import fit, read_head
-from firmware_bridge.modem.ofdm import Numerology, energy
+from firmware_bridge.modem.ofdm import Numerology
 from firmware_bridge.modem.patterns import scramble
+from omuaa.arrays import energy
 
 GRID = Numerology.fitting(500)
 

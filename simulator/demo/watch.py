@@ -1,6 +1,7 @@
 """Runs the demo: launches a fleet, follows its run, and sums it up."""
 
 import math
+import sys
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing
@@ -41,8 +42,8 @@ def run_demo(config: Config, options: DemoOptions, interrupted: Callable[[], boo
     with ExitStack() as stack:
         children = stack.enter_context(closing(Children()))
         fleet = launch(config, children, options.broker, options.port, options.out, options.radio)
+        print(f"The server is at {fleet.address}", file=sys.stderr)
         bar = stack.enter_context(closing(ProgressBar(config)))
-        bar.say(f"The server is at {fleet.address}")
         ended, failure = False, ""
         while not (failure or interrupted() or ended):
             time.sleep(_LOOK_EVERY_S)

@@ -7,9 +7,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
+import psutil
+
 from benchmarks.watched_demo import WatchedDemo
 
 _WARM_UP = 0.1  # of the rounds
+
+
+def own_mib(process: psutil.Process) -> float:
+    """Not RSS: the kernel drops idle pages of libraries, which would hide a leak."""
+    memory = process.memory_full_info()
+    return (memory.rss - memory.shared + memory.swap) / 2**20
 
 
 def main(rounds: int) -> None:
@@ -18,7 +26,7 @@ def main(rounds: int) -> None:
         sizes = []
         for mark in (rounds * _WARM_UP, rounds):
             demo.wait_for(lambda mark=mark: demo.round() >= mark, every_s=1)
-            sizes.append({role: p.memory_info().rss / 2**20 for role, p in demo.roles().items()})
+            sizes.append({role: own_mib(p) for role, p in demo.roles().items()})
         demo.process.terminate()
         summary = demo.summary()
     for role, warm in sorted(sizes[0].items()):

@@ -39,7 +39,7 @@ _NEEDS = (
     _Need(("run.rounds",), "run.endless", (False,)),
     _Need(("run.keep_models", "run.keep_rounds", "run.release_every_s"), "run.endless", (True,)),
     _Need(("model.hidden",), "model.kind", ("mlp",)),
-    _Need(("model.bias",), "model.kind", ("softmax",)),
+    _Need(("model.bias", "training.mean_damping"), "model.kind", ("softmax",)),
     _Need(("data.dirichlet_alpha",), "data.partition", ("dirichlet",)),
     _Need(("fleet.share",), "data.partition", ("by-label", "iid", "dirichlet")),
     _Need(("data.holdout", "data.stretch_rows"), "data.test", (None,)),

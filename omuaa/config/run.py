@@ -61,6 +61,7 @@ class TrainingSettings(Section, frozen=True):
     local_steps: Annotated[int, Meta(ge=1, le=10_000)] = 1
     local_momentum: Annotated[float, Meta(ge=0, lt=1)] = 0.0
     proximal: Annotated[float, Meta(ge=0, le=1)] = 0.0
+    mean_damping: Annotated[float, Meta(ge=0, lt=1)] | None = None
     server_optimiser: Literal["sgd", "momentum", "adam"] | None = None
     server_learning_rate: Positive | None = None
     server_momentum: Annotated[float, Meta(ge=0, lt=1)] | None = None

@@ -13,6 +13,7 @@ from omuaa.config.data import ANOMALY_CLASSES, MAX_CLASSES, Missing
 from omuaa.data.counters import find_counters
 from omuaa.data.formats.names import class_order
 from omuaa.data.formats.reader import CHUNK_BYTES, finite_rows
+from omuaa.data.mean_image import outline_of
 from omuaa.data.profile import ColumnFigures, Profile
 from omuaa.data.schema import Schema
 from omuaa.data.signals.windows import Cutting, Windows
@@ -171,9 +172,9 @@ class Dataset:
         sample = spread(count, self._sample_size())
         if rows is not None:
             sample = rows[sample]
-        inputs = ColumnFigures()
-        if not is_pixels(self.samples):
-            inputs = ColumnFigures.of(self.samples.take(sample, axis=0), self.missing)
+        samples = self.samples.take(sample, axis=0)
+        pixels = is_pixels(samples)
+        inputs = ColumnFigures() if pixels else ColumnFigures.of(samples, self.missing)
         names = sorted(classes, key=class_order)
         profile = Profile(
             count=count,
@@ -183,6 +184,7 @@ class Dataset:
             cutting=self.cutting,
             classes=tuple(names),
             class_counts=tuple(classes[name] for name in names),
+            outline=outline_of(samples) if pixels else (),
             **inputs._asdict(),
         )
         if classes:

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from omuaa.arrays import Array
 from omuaa.config.data import MAX_CLASSES, MAX_COLUMNS, MAX_NAME, Codes, Missing
 from omuaa.config.fields import Fraction
+from omuaa.data.mean_image import Outline
 from omuaa.data.missing import find_codes, is_among
 from omuaa.data.moments import winsorise
 from omuaa.data.signals.windows import Cutting
@@ -30,8 +31,8 @@ Classes: TypeAlias = Annotated[tuple[_Text, ...], Meta(max_length=MAX_CLASSES)]
 class Profile(Struct, frozen=True, kw_only=True):
     """A summary of one data set.
 
-    The figures are of each entry of the last axis, and empty for pixels. They come from a sample
-    of the rows. The moments are winsorised, and leave out missing values.
+    The figures are of each entry of the last axis, and empty for pixels, which have an outline.
+    They come from a sample of the rows. The moments are winsorised, and leave out missing values.
     """
 
     count: Annotated[int, Meta(ge=1, le=2**32)]
@@ -47,6 +48,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     mode_share: tuple[Fraction, ...] = ()  # of the values, which equal the commonest
     missing: tuple[Codes, ...] = ()  # the codes that were found; empty if no column has any
     missing_share: tuple[Fraction, ...] = ()  # of the values; empty likewise
+    outline: Outline = ()  # of pixels
     target_mean: Finite = 0.0
     target_variance: _Spread = 0.0
     target_missing: Codes = ()
@@ -58,6 +60,8 @@ class Profile(Struct, frozen=True, kw_only=True):
         lengths.update(len(figures) for figures in optional if figures)
         if lengths not in ({0}, {self.shape[-1]}):
             raise ValueError("the columns and moments do not match the shape")
+        if len(self.outline) not in (0, sum(self.shape)):
+            raise ValueError("the outline does not match the shape")
         if len(self.class_counts) not in (0, len(self.classes)):
             raise ValueError("the counts do not match the classes")
         if self.missing_targets > self.count:

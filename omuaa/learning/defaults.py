@@ -12,6 +12,7 @@ import msgspec
 from msgspec import structs
 
 from omuaa.config import Config
+from omuaa.data.mean_image import Outline, pooled
 from omuaa.data.profile import Profile
 from omuaa.data.schema import Schema
 from omuaa.errors import OmuaaError
@@ -23,6 +24,9 @@ from omuaa.schemes import Scheme, build_scheme
 _PLAIN = {"average_rounds": 1, "balance": 0.0, "screen": False, "recoveries": 0}
 _ROBUST = {"average_rounds": 30, "balance": 1.0, "screen": True, "recoveries": 6}
 _SERVER_MOMENTUM = 0.9
+_MEAN_DAMPING = 0.9
+# With the mean damped, the images' next largest direction is what limits the learning rate.
+_MOST_RATE_GAIN = 2.5
 _RARE = 1 / 8  # of the rows of the commonest class
 # One row of a very rare class must not stand for thousands.
 _MOST_CLASS_WEIGHT = 100.0
@@ -46,11 +50,12 @@ def in_effect(config: Config, scheme: Scheme, schema: Schema, model: Model) -> C
     on_readings = config.model.kind.lower() in MODELS and bool(schema.offset)
     optimiser = given.server_optimiser or _server_optimiser(config, recipe, on_readings, model)
     momentum = _SERVER_MOMENTUM if given.server_momentum is None else given.server_momentum
+    damping = _mean_damping(config, recipe, schema)
     defaults: dict[str, Any] = {
         **(_PLAIN if recipe == "plain" else _ROBUST),
         "recipe": recipe,
         "server_optimiser": optimiser,
-        "learning_rate": model.learning_rate,
+        "learning_rate": model.learning_rate * min(1 / (1 - (damping or 0)), _MOST_RATE_GAIN),
         "server_learning_rate": 1.0,
         # scikit-learn's penalty, which keeps a small table from being learnt by heart.
         "l2": 1.0 if recipe == "robust" and on_readings else 0.0,
@@ -67,9 +72,25 @@ def in_effect(config: Config, scheme: Scheme, schema: Schema, model: Model) -> C
     keys = {key: value for key, value in msgspec.to_builtins(scheme).items() if value is not None}
     return structs.replace(
         config,
-        training=structs.replace(given, **missing),
+        training=structs.replace(given, **missing, mean_damping=damping),
         scheme={"name": config.scheme_name, **keys},
     )
+
+
+def _mean_damping(config: Config, recipe: str, schema: Schema) -> float | None:
+    """None where it does not apply. Anything but pixels is centred already."""
+    given = config.training.mean_damping
+    if config.model.kind.lower() != "softmax" or schema.offset or schema.anomaly:
+        return None
+    if given is not None:
+        return given
+    return _MEAN_DAMPING if recipe == "robust" else 0.0
+
+
+def fleet_outline(profiles: Sequence[Profile]) -> Outline:
+    outlined = [profile for profile in profiles if profile.outline]
+    counts = [profile.count for profile in outlined]
+    return pooled([profile.outline for profile in outlined], counts) if outlined else ()
 
 
 def _server_optimiser(config: Config, recipe: str, on_readings: bool, model: Model) -> str:

@@ -12,8 +12,10 @@ import numpy as np
 
 from omuaa.arrays import Array, row_energy
 from omuaa.data.feed import Batches
+from omuaa.data.mean_image import mean_image
 from omuaa.learning.amplifier import Amplifier, Ledger, pilot_power
 from omuaa.learning.checks import OVERFLOWED, require_shape, require_state
+from omuaa.learning.mean_damping import MeanDamping
 from omuaa.learning.optimisers import local_optimiser
 from omuaa.learning.outliers import within_reach
 from omuaa.learning.plan import Plan
@@ -92,6 +94,7 @@ class DeviceStages:
         self._scheme = scheme.suited_to(plan.training)
         self._is_sparse = sparse_scheme(scheme, model.size) is not None
         self._optimiser = local_optimiser(plan.training)
+        self._damping = _mean_damping(plan, model)
         self._sketcher = Sketcher(plan.seed, model.size) if plan.training.screen else None
         self._learning_rate = plan.training.learning_rate or model.learning_rate
         self._budget = amplifier.budget_mw * self.layout.duration
@@ -139,6 +142,8 @@ class DeviceStages:
         if self._plan.training.screen and targets.dtype.kind == "f":
             targets = within_reach(self._model, call.model, inputs, targets)
         loss, gradient = self._model.gradients(params, inputs, targets)
+        if self._damping:
+            gradient = self._damping(gradient)
         gradient *= -self._learning_rate * call.step
         return loss, *self._optimiser.apply(gradient, state)
 
@@ -235,6 +240,14 @@ class DeviceStages:
             if share < 1:
                 residual[row] = owed[row] - share * paid[row] if share else before[row]
         return read_only({"residual": residual})
+
+
+def _mean_damping(plan: Plan, model: Model) -> MeanDamping | None:
+    share = plan.training.mean_damping
+    if not (share and plan.outline):
+        return None
+    image = mean_image(plan.outline, plan.schema.shape)
+    return MeanDamping(image, model.size // plan.schema.outputs, share)
 
 
 def _silence_overflows(bursts: Bursts) -> Bursts:

@@ -8,6 +8,7 @@ from omuaa.config.run import ModelSettings, TrainingSettings
 from omuaa.data.dataset import Dataset
 from omuaa.data.feed import Feed
 from omuaa.data.holdout import Holdout
+from omuaa.data.mean_image import Outline
 from omuaa.data.schema import Schema
 from omuaa.learning.run import Run
 
@@ -24,6 +25,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     margin_db: Annotated[float, Meta(ge=0, le=60)]
     holdout: Holdout | None  # None when a test set on the server takes its place
     class_weights: tuple[Annotated[float, Meta(ge=1, le=1e6)], ...]
+    outline: Outline = ()
+
+    def __post_init__(self) -> None:
+        if len(self.outline) not in (0, sum(self.schema.shape)):
+            raise ValueError("the outline does not match the shape")
 
     @classmethod
     def of(cls, run: Run, *, has_test_set: bool) -> Self:
@@ -44,6 +50,7 @@ class Plan(Struct, frozen=True, kw_only=True):
             margin_db=config.power.margin_db,
             holdout=Holdout(config.data.holdout, config.data.stretch_rows) if holds_out else None,
             class_weights=run.progress.class_weights,
+            outline=run.progress.outline,
         )
 
     def feed(self, dataset: Dataset) -> Feed:

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 from omuaa.arrays import Array
+from omuaa.data.mean_image import Outline
 from omuaa.data.schema import Schema
 from omuaa.learning.scoring import Score
 
@@ -45,6 +46,7 @@ class Progress(Struct, kw_only=True):
     best_score: Score | None = None
     best_coverage: float = 0.0
     class_weights: tuple[float, ...] = ()  # empty if all are 1
+    outline: Outline = ()  # of the fleet's images, if steps along their mean are damped
     muted: dict[str, str] = {}  # the devices that are given no weight, and why
     odd_data: dict[str, str] = {}  # those of them whose data is the cause
     recoveries: int = 0  # how often it has gone back to its best model

@@ -16,7 +16,7 @@ import numpy as np
 
 from omuaa.arrays import Array
 
-VERSION = 3
+VERSION = 4
 # A chunk that arrives is a sign of life, so even a thin link must carry one every few seconds.
 CHUNK_BYTES = 2**16
 MAX_CHUNKS = 4096

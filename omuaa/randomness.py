@@ -102,7 +102,8 @@ def complex_normal(keys: Array, purpose: str, round: int, count: int) -> Array:
         bits = np.array(raw).view(np.uint32)
     # Signed words convert to float faster than unsigned ones.
     signed = bits.view(np.int32)
-    radius = np.abs(signed[:, :count].astype(np.float32))
+    radius = signed[:, :count].astype(np.float32)
+    np.abs(radius, out=radius)
     radius += np.float32(0.5)
     radius *= np.float32(2.0**-31)
     np.sqrt(np.negative(np.log(radius, out=radius), out=radius), out=radius)

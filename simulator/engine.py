@@ -1,7 +1,7 @@
 """A whole fleet in one process: the agents' and the server's own code, with no messages."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -58,6 +58,7 @@ class _Prepared(NamedTuple):
 
 class _Invitation(NamedTuple):
     slots: Sequence[int]
+    muted: Set[str]  # those who were given no weight
     mask: Array  # bool by slot
     weights: Array  # by slot. Those who are not invited are worked too, and their bursts ignored
 
@@ -104,6 +105,7 @@ class Engine:
         )
         self._names = np.array(devices, object)
         self._benched_until = np.zeros(len(devices), np.int64)
+        self._invitation: _Invitation | None = None  # the last, which nearly always serves again
 
         self._blocks = []
         rows = max(1, _BLOCK_VALUES // max(model.size, plan.subchannels))
@@ -150,11 +152,15 @@ class Engine:
         if len(available) < self._run.config.fleet.quorum:
             return None
         slots = self._aggregator.search.narrow(available)
-        mask = np.zeros(len(self._names), bool)
-        mask[slots] = True
-        weights = np.full(len(mask), 1 / len(mask))
-        weights[mask] = self._aggregator.weighting.weights(np.flatnonzero(mask))
-        return _Invitation(slots, mask, weights)
+        muted = set(self._run.progress.muted)
+        last = self._invitation
+        if last is None or (last.slots, last.muted) != (slots, muted):
+            mask = np.zeros(len(self._names), bool)
+            mask[slots] = True
+            weights = np.full(len(mask), 1 / len(mask))
+            weights[mask] = self._aggregator.weighting.weights(np.flatnonzero(mask))
+            self._invitation = _Invitation(slots, muted, mask, weights)
+        return self._invitation
 
     def _attempt(self, invitation: _Invitation) -> Verdict:
         run = self._run
@@ -218,7 +224,7 @@ class Engine:
             symbols = bursts.transmission.symbols
             sent = {row: symbols[row] for row in np.flatnonzero(arrives).tolist()}
             if self._direct:
-                bytes_up[block.slots] = [self._bytes_of(burst[0]) for burst in symbols]
+                bytes_up[block.slots] = self._bytes_of(symbols[:, 0])
                 # One at a time, as a server adds them: a sparse step magnifies any other rounding.
                 total = sum(sent.values(), total)
             elif sent:
@@ -233,15 +239,15 @@ class Engine:
         count_bytes(self._run, bytes_up * invitation.mask, bytes_down * invitation.mask)
         return verdict
 
-    def _bytes_of(self, update: Array) -> int:
-        return len(pack(update)) if self._sparse else update.nbytes
+    def _bytes_of(self, updates: Array) -> list[int] | int:
+        return [len(pack(update)) for update in updates] if self._sparse else updates[0].nbytes
 
     def _conclude(
         self, invitation: _Invitation, block_reports: list[Reports], heard: _Heard, *, probe: bool
     ) -> Verdict:
-        reporters = np.flatnonzero(invitation.mask)
+        (reporters,) = invitation.mask.nonzero()
         sent = np.full(len(reporters), not probe)
-        arrived = np.flatnonzero(heard.arrived)
+        (arrived,) = heard.arrived.nonzero()
         turnout = Turnout(
             invitation.slots, reporters, sent, arrived, heard.evidence.rows(reporters)
         )

@@ -15,6 +15,7 @@ from omuaa.data.schema import Schema
 from omuaa.randomness import uniform
 
 _VALUES_AHEAD = 2**17
+_ROW_COST = 32  # in values. A simulator keeps chosen rows for each of its many blocks of devices
 _MAX_ROUNDS_AHEAD = 16
 # A device with more rows than this draws from a pool of them, and renews it every so many rounds.
 _POOL_ROWS = 8192
@@ -137,8 +138,8 @@ class _Pool(NamedTuple):
 class Batches:
     """Draws each device's batch from its own rows of a feed, with replacement.
 
-    With `ahead`, the first step's batches are drawn for several rounds at once. That halves their
-    cost in an agent, and would take too much memory in a simulator of many devices.
+    The first step's rows are chosen for several rounds at once. With `ahead` they are read then
+    too. That halves their cost in an agent, and would take too much memory in a simulator.
     """
 
     def __init__(
@@ -150,9 +151,11 @@ class Batches:
         self._batch = batch
         self._renews = not feed.is_uniform and max(map(len, shards)) > _POOL_ROWS
         self._pools: dict[int, _Pool] = {}  # the present one, by its turn
-        fit = _VALUES_AHEAD // (len(shards) * batch * feed.sample_size)
-        self._ahead = min(fit, _MAX_ROUNDS_AHEAD) if ahead else 0
-        self._drawn: dict[int, tuple[Array, Array]] = {}  # by round
+        fit = _VALUES_AHEAD // (len(shards) * batch * (feed.sample_size if ahead else _ROW_COST))
+        self._rounds_ahead = min(fit, _MAX_ROUNDS_AHEAD)
+        self._reads_ahead = ahead
+        self._chosen: dict[int, Array] = {}  # rows, by round
+        self._read: dict[int, tuple[Array, Array]] = {}
 
     def draw(self, round: int, step: int, retry: int = 0) -> tuple[Array, Array]:
         """The inputs (devices, batch, *shape) and targets (devices, batch) of one local step.
@@ -161,16 +164,19 @@ class Batches:
         """
         turn = round // _POOL_ROUNDS if self._renews else 0
         purpose = f"batch {step}, retry {retry}" if retry else f"batch {step}"
-        if step or retry or self._ahead < 2:
-            return self._take(turn, purpose, round)
-        if round not in self._drawn:
+        if step or retry or self._rounds_ahead < 2:
+            return self._feed.take(self._choose(turn, purpose, round))
+        if round not in self._chosen:
             next_turn_at = (round // _POOL_ROUNDS + 1) * _POOL_ROUNDS
-            rounds = range(round, min(round + self._ahead, next_turn_at))
-            batches = zip(*self._take(turn, purpose, rounds), strict=True)
-            self._drawn = dict(zip(rounds, batches, strict=True))
-        return self._drawn[round]
+            rounds = range(round, min(round + self._rounds_ahead, next_turn_at))
+            rows = self._choose(turn, purpose, rounds)
+            self._chosen = dict(zip(rounds, rows, strict=True))
+            if self._reads_ahead:
+                batches = zip(*self._feed.take(rows), strict=True)
+                self._read = dict(zip(rounds, batches, strict=True))
+        return self._read[round] if self._reads_ahead else self._feed.take(self._chosen[round])
 
-    def _take(self, turn: int, purpose: str, round: int | range) -> tuple[Array, Array]:
+    def _choose(self, turn: int, purpose: str, round: int | range) -> Array:
         if turn not in self._pools:
             self._pools = {turn: self._pool(turn)}
         pool = self._pools[turn]
@@ -178,7 +184,7 @@ class Batches:
         positions = pool.starts + picks.astype(np.int64)
         if pool.ends is not None:
             positions = pool.ends.searchsorted(positions, "right")
-        return self._feed.take(_rows_at(pool.rows, positions.astype(np.intp)))
+        return _rows_at(pool.rows, positions.astype(np.intp))
 
     def _pool(self, turn: int) -> _Pool:
         shards = self._shards

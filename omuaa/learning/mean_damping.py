@@ -18,10 +18,11 @@ class MeanDamping:
         mean = np.ones(row_size)  # a row may end in a bias, whose input is always 1
         mean[: mean_image.size] = mean_image.ravel()
         self._direction = (mean / (np.linalg.norm(mean) or 1.0)).astype(np.float32)
-        self._damped = np.float32(share) * self._direction
+        self._damped = np.float32(share) * self._direction[None]
 
     def __call__(self, gradients: Array) -> Array:
         """It writes into the (devices, parameters) gradients."""
         rows = gradients.reshape(len(gradients), -1, len(self._direction))
-        rows -= (rows @ self._direction)[..., None] * self._damped
+        along = rows @ self._direction
+        rows -= along.reshape(-1, 1).dot(self._damped).reshape(rows.shape)
         return rows.reshape(gradients.shape)

@@ -10,6 +10,7 @@ from omuaa.state import State
 SKETCH_SIZE = 8
 _MEMORY = 0.95  # a round
 _LEAST_ROUNDS = 15
+_JUDGE_EVERY = 5  # rounds. Every round is counted, and the regression costs more than that
 # A device is an opponent when the sum holds less than this many times its update, and that
 # explains this share of what the other updates leave unexplained.
 _OPPOSED = -1.0
@@ -53,19 +54,25 @@ def find_opponent(
     # Running sums of products, named for their factors: all updates, one's own, and the step.
     total = sent.sum(axis=0)
     share = 1 / max(energy, 1e-60)  # so that each round counts alike
-    fleet = _MEMORY * state.get("fleet", np.zeros(3))
-    fleet += share * np.array([total @ total, total @ received, received @ received])
-    own = state.get("own", np.zeros((0, 3))) * _MEMORY
-    if len(own) < devices:
-        own = np.concatenate([own, np.zeros((devices - len(own), 3))])
+    fleet = share * np.array([total.dot(total), total.dot(received), received.dot(received)])
     products = np.array([np.add.reduce(sent * sent, 1), sent.dot(total), sent.dot(received)])
-    own[slots] += share * products.T
+    own = np.zeros((devices, 3))
+    own[slots] = share * products.T
+    if state:
+        fleet += _MEMORY * state["fleet"]
+        own[: len(state["own"])] += _MEMORY * state["own"]
     rounds = int(state.get("rounds", 0)) + 1
-    state = {"fleet": fleet, "own": own, "rounds": np.array(rounds)}
-    total_total, total_step, step_step = fleet.tolist()
-    if rounds < _LEAST_ROUNDS or not total_total:
-        return None, state
+    is_due = rounds >= _LEAST_ROUNDS and rounds % _JUDGE_EVERY == 0
+    opponent = _opponent(fleet, own) if is_due else None
+    if opponent is not None:
+        return opponent, {}
+    return None, {"fleet": fleet, "own": own, "rounds": np.array(rounds)}
 
+
+def _opponent(fleet: Array, own: Array) -> int | None:
+    total_total, total_step, step_step = fleet.tolist()
+    if not total_total:
+        return None
     own_own, own_total, own_step = own.T
     # What is left of a device's updates, and of the steps, once the sum of all is taken out.
     own_left = own_own - own_total**2 / total_total
@@ -74,8 +81,8 @@ def find_opponent(
     slope = joint / np.maximum(own_left, 1e-6 * own_own + 1e-30)
     explains = slope * joint > _EXPLAINED * step_left
     if step_left <= 0 or not explains.any():
-        return None, state
+        return None
     common = (total_step - slope * own_total) / total_total
     shares = np.where(explains, common + slope, 0)
     suspect = int(np.argmin(shares))
-    return (suspect, {}) if shares[suspect] < _OPPOSED else (None, state)
+    return suspect if shares[suspect] < _OPPOSED else None

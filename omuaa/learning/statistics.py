@@ -19,7 +19,7 @@ _SMOOTHING = 0.1
 def count_bursts(run: Run, slots: Array, reports: Reports) -> None:
     """Adds bursts that went on air to their devices' tallies."""
     power_mw = reports.power * reports.budget_mw
-    rows = run.tallies[slots]
+    rows = run.tallies.take(slots)
     # A mean and a peak are judged against the budget, so they start afresh with a new one.
     changed = abs(rows["budget_mw"] - reports.budget_mw) > 1e-4 * reports.budget_mw
     if changed.any():
@@ -31,7 +31,7 @@ def count_bursts(run: Run, slots: Array, reports: Reports) -> None:
     rows["queue"] = reports.queue
     rows["power_sum_mw"] += power_mw
     rows["peak_mw"] = np.maximum(rows["peak_mw"], power_mw)
-    run.tallies[slots] = rows
+    run.tallies.put(slots, rows)
 
 
 def count_round(

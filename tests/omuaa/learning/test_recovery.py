@@ -73,7 +73,7 @@ def test_the_saved_config_shows_the_values_in_effect(tmp_path):
     assert saved["training"].keys() == set(small_config().training.__struct_fields__) - {
         "server_momentum"
     }
-    assert saved["training"]["learning_rate"] == 0.3
+    assert saved["training"]["learning_rate"] == 0.75
 
 
 def test_a_run_resumes_with_its_settings_whatever_the_defaults_have_become(monkeypatch):

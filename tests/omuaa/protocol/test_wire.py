@@ -36,7 +36,7 @@ def test_arrays_survive_and_no_packet_nears_a_brokers_limit(size):
 
 def test_an_array_is_its_raw_little_endian_bytes():
     (payload,) = wire.encode(burst(symbols=np.array([1 + 2j], "c8")))
-    assert payload.startswith(b"OM\x03\x00")
+    assert payload.startswith(b"OM\x04\x00")
     assert bytes.fromhex("0000803f00000040") in payload
 
 

@@ -1,14 +1,11 @@
 """What whole rounds cost, by the model of docs/method.md. It reads only what a run has counted."""
 
-import math
-
 import numpy as np
 from msgspec import Struct
 
 from omuaa.arrays import Array
 from omuaa.learning.run import Run
 from omuaa.learning.timing import FRAME_PERIODS, round_time
-from omuaa.schemes import SCHEMES, Scheme
 from omuaa.units import from_db
 
 _BYTES_A_GAIN = np.dtype(np.complex64).itemsize
@@ -56,10 +53,9 @@ def _over_the_air(run: Run, radiated_mj: float, compute_j: float) -> Costs:
     by_device = _rounds_played(run)
     played = int(by_device.sum())
     devices = max(round(played / attempts), 1)
-    frames = math.ceil(run.progress.symbols / config.channel.subchannels)
-    time = round_time(config, devices, frames, coherent=_is_coherent(run))
+    time = round_time(config, devices, run.frames, coherent=run.progress.coherent)
     model_s = _link_s(run, run.params.nbytes)
-    gains = config.channel.subchannels if _is_coherent(run) else 0
+    gains = config.channel.subchannels if run.progress.coherent else 0
     estimate_s = _link_s(run, gains * _BYTES_A_GAIN)
     downlink_s = attempts * model_s + played * estimate_s
     pilots_mj = float(by_device @ run.tallies["budget_mw"]) * time.pilots_s
@@ -99,11 +95,6 @@ def _rounds_played(run: Run) -> Array:
     """By slot. `bursts` has the lost ones too, but starts afresh with a new budget."""
     played: Array = np.maximum(run.tallies["bursts"], run.tallies["rounds"])
     return played
-
-
-def _is_coherent(run: Run) -> bool:
-    """By the scheme's name, since reading a stored run must import none of the user's code."""
-    return SCHEMES.get(run.config.scheme_name.lower(), Scheme).coherent
 
 
 def _link_s(run: Run, size_bytes: int) -> float:

@@ -31,6 +31,7 @@ class Progress(Struct, kw_only=True):
     model_round: int = 0  # the round that made the model: earlier, after a divergence
     scale: float | None = None  # λ for the next round
     symbols: int = 0  # in one burst; none for a scheme with no air
+    coherent: bool = True  # as the scheme is. Reading a stored run must import no user's scheme
     elapsed_s: float = 0.0  # from the first round's end to the last one's, less any downtime
     first_loss: float | None = None
     loss: float | None = None

@@ -1,6 +1,7 @@
 """A run: its config, its model, and all that it has counted. It does no I/O: a store saves it."""
 
 import logging
+import math
 import secrets
 from copy import copy
 from dataclasses import dataclass, field
@@ -81,6 +82,11 @@ class Run:
         return self.scheme.burst_layout(len(self.params), self.config.channel.subchannels)
 
     @property
+    def frames(self) -> int:
+        """Of one burst; none for a scheme with no air. Unlike `layout`, it builds no scheme."""
+        return math.ceil(self.progress.symbols / self.config.channel.subchannels)
+
+    @property
     def iterate(self) -> Array:
         """x̂, which the devices train on. `params`, the run's result, may be an average of these."""
         return self.state.get("average", {}).get("iterate", self.params)
@@ -107,6 +113,7 @@ class Run:
         for remark in schema.remarks():
             log.info("%s", remark)
         self.progress.symbols = self.scheme.symbols_on_air(self.layout)
+        self.progress.coherent = self.scheme.coherent
         self.progress.scale = self.first_scale
 
     def keep(self, stage: str, **arrays: Array) -> None:

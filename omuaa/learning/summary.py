@@ -69,7 +69,6 @@ def summarize(run: Run) -> Summary:
     on_air = progress.symbols > 0
     score = progress.score or Score()
     best = progress.best_score
-    frames = math.ceil(progress.symbols / channel.subchannels)
     scored = progress.scored_count
     devices = _devices(run)
     costs = costs_of(run, sum(device.energy_mj or 0.0 for device in devices))
@@ -90,7 +89,7 @@ def summarize(run: Run) -> Summary:
         best_round=progress.best_round if best else None,
         mean_loss=progress.loss_sum / progress.round if progress.round else None,
         rounds_per_s=(progress.round - 1) / progress.elapsed_s if progress.elapsed_s else None,
-        airtime_ms_per_round=1e3 * frames / channel.spacing_hz if on_air else None,
+        airtime_ms_per_round=1e3 * run.frames / channel.spacing_hz if on_air else None,
         whole_airtime_s=costs.airtime_s if costs else None,
         whole_energy_j=costs.energy_j if costs else None,
         costs=costs,

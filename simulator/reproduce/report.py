@@ -10,6 +10,7 @@ from simulator.reproduce.airtime import airtime
 from simulator.reproduce.antennas import antennas
 from simulator.reproduce.costs import costs
 from simulator.reproduce.defaults import defaults
+from simulator.reproduce.limits import limits
 from simulator.reproduce.power import calibration, power
 from simulator.reproduce.rivals import rivals
 from simulator.reproduce.study import Study
@@ -31,6 +32,7 @@ EXPERIMENTS: dict[str, tuple[str, Callable[[Study], str]]] = {
     "cnn": ("The CNN", cnn),
     "airtime": ("Airtime against fleet size", airtime),
     "antennas": ("The sum's error against antennas", antennas),
+    "limits": ("Power limits in unequal fleets", limits),
     "theorem": ("The theorem's trend", theorem),
 }
 

@@ -92,6 +92,8 @@ class Scope(NamedTuple):
     fleets: Sequence[int]
     antennas: Sequence[int]
     antenna_rounds: int
+    limit_models: Sequence[str]
+    limit_fleets: Sequence[int]
 
     @property
     def fresh_seeds(self) -> list[int]:
@@ -115,6 +117,8 @@ FULL = Scope(
     fleets=(1, 3, 10, 30, 100, 300, 1000),
     antennas=(1, 2, 4, 8),
     antenna_rounds=30,
+    limit_models=("softmax", "mlp", "cnn"),
+    limit_fleets=(3, 10, 100),
 )
 QUICK = Scope(
     seeds=(0, 1),
@@ -133,6 +137,8 @@ QUICK = Scope(
     fleets=(1, 10, 130),
     antennas=(1, 4),
     antenna_rounds=2,
+    limit_models=("softmax",),
+    limit_fleets=(3,),
 )
 
 

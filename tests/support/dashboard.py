@@ -86,7 +86,7 @@ class Rig:
     def hello(self, device, features=None, **fields):
         profile = self._profile
         if features:
-            profile = msgspec.structs.replace(profile, shape=(features,))
+            profile = msgspec.structs.replace(profile, shape=(features,), outline=())
         usual = {"boot": "1", "version": __version__, "profile": profile}
         hello = Hello(device=device, **usual | fields)
         self.coordinator.admission.greet(hello, time.monotonic())

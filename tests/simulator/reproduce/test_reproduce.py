@@ -88,7 +88,7 @@ def test_the_quick_mode_runs_every_experiment(omuaa, tmp_path):
     assert all(f"## {title}\n" in done.stdout for title, _ in EXPERIMENTS.values())
     assert (out / "report.md").read_text() == done.stdout
     plots = {path.stem for path in out.glob("*.png")}
-    with_no_plot = {"defaults", "calibration", "impairments"}
+    with_no_plot = {"defaults", "calibration", "impairments", "limits"}
     assert plots == set(EXPERIMENTS) - with_no_plot - {"costs"} | {"costs-digits"}
     runs = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
     assert "diverged" in {run["state"] for run in runs if run["scheme.name"] == "ota"}

@@ -52,6 +52,14 @@ class Links(NamedTuple):
         return add_in_order(bursts.values())
 
 
+class _Measured(NamedTuple):
+    """A link's mean gain before and after its last measurement."""
+
+    round: int
+    before: MeanGain
+    after: MeanGain
+
+
 class Air:
     """`exact` stands for no air at all: bursts may be lost, and are otherwise added as they are.
 
@@ -74,7 +82,7 @@ class Air:
         self._exact = exact
         self._coherent = coherent
         self._measuring_period = measuring_period(fleet_size)
-        self._mean_gains: dict[int, tuple[int, MeanGain]] = {}  # by key, with the round measured
+        self._mean_gains: dict[int, _Measured] = {}  # by key
         self._fading = build_fading(settings)
         self._receiver = device_keys(seed, ["the receiver"])
         # The first antenna keeps a device's own key, so that more antennas only add to its links.
@@ -172,16 +180,20 @@ class Air:
     def _measure(self, keys: Array, gains: Array, round: int) -> Array:
         """The root of each link's mean gain. A new link is measured at once, and then in its turn.
 
-        As on a radio, a measurement serves from the round after it.
+        As on a radio, a measurement serves from the round after it, however often it is asked for.
         """
         means = []
         for device, own in zip(keys.tolist(), gains, strict=True):
             if device not in self._mean_gains:
-                self._mean_gains[device] = round, MeanGain().after(energy(own) / own.size)
-            measured_in, mean = self._mean_gains[device]
+                first = MeanGain().after(energy(own) / own.size)
+                self._mean_gains[device] = _Measured(round, first, first)
+            last = self._mean_gains[device]
+            mean = last.before if round == last.round else last.after
             means.append(mean.value)
-            if round > measured_in and (device + round) % self._measuring_period == 0:
-                self._mean_gains[device] = round, mean.after(energy(own) / own.size)
+            if round > last.round and (device + round) % self._measuring_period == 0:
+                self._mean_gains[device] = _Measured(
+                    round, mean, mean.after(energy(own) / own.size)
+                )
         return np.sqrt(means).astype(np.complex64).reshape(-1, 1, 1)
 
     def draw_noise(self, round: int) -> Array:

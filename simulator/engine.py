@@ -166,11 +166,13 @@ class Engine:
         run = self._run
         prepared = self._prepare(invitation)
         if run.scheme.needs_probe(run.progress.scale):
-            prepared = list(prepared) if self._is_small else prepared
+            # Others probe once in a run, which is not worth holding every block's arrays for.
+            keeps = self._is_small and run.scheme.clairvoyant
+            prepared = list(prepared) if keeps else prepared
             verdict = self._probe(prepared, invitation)
             if verdict.outcome != "probed":
                 return verdict
-            prepared = prepared if self._is_small else self._prepare(invitation)
+            prepared = prepared if keeps else self._prepare(invitation)
         return self._transmit(prepared, invitation)
 
     def _prepare(self, invitation: _Invitation) -> Iterable[_Prepared]:

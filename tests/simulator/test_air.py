@@ -78,3 +78,11 @@ def test_dropouts_do_not_shrink_a_model_that_is_sent_whole():
     assert simulate(config, train=blobs(), scheme="omuaa").params == pytest.approx(
         exact.params, abs=1e-3
     )
+
+
+def test_a_round_that_is_played_again_is_told_the_same_mean_gains():
+    air = Air(ChannelSettings(subchannels=8), 0, 1, coherent=False, fleet_size=3)
+    sites = air.sites(["a", "b", "c"], np.full(3, 100.0))
+    told = [[air.links(sites, round).estimated for _ in range(2)] for round in range(1, 5)]
+    assert all(np.array_equal(first, again) for first, again in told)
+    assert not np.array_equal(told[0][0], told[-1][0])

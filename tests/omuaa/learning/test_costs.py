@@ -5,6 +5,7 @@ import pytest
 from firmware_bridge.frontend.local import LocalBench
 from firmware_bridge.testbed import open_testbed
 from omuaa.learning.timing import round_time
+from omuaa.schemes.noncoherent import Noncoherent
 from simulator import simulate
 from simulator.virtual_air.air import VirtualAir
 from tests.firmware_bridge.rigs import radio_config
@@ -88,3 +89,15 @@ def test_a_lost_burst_costs_as_much_as_one_that_arrives():
         for share in (0, 0.5)
     )
     assert (lossy.compute_j, lossy.uplink_s) == (clear.compute_j, clear.uplink_s)
+
+
+class OwnNoncoherent(Noncoherent, frozen=True):
+    pass
+
+
+def test_a_users_own_noncoherent_scheme_pays_for_no_estimates():
+    own, built_in = (
+        simulate(scheme=name, rounds=2, eval_every=0).costs
+        for name in (f"{__name__}:OwnNoncoherent", "noncoherent")
+    )
+    assert own == built_in

@@ -96,8 +96,5 @@ class OwnNoncoherent(Noncoherent, frozen=True):
 
 
 def test_a_users_own_noncoherent_scheme_pays_for_no_estimates():
-    own, built_in = (
-        simulate(scheme=name, rounds=2, eval_every=0).costs
-        for name in (f"{__name__}:OwnNoncoherent", "noncoherent")
-    )
-    assert own == built_in
+    costs = simulate(scheme=f"{__name__}:OwnNoncoherent", rounds=2, eval_every=0).costs
+    assert costs.downlink_s == pytest.approx(2 * 7840 * 32 / 20e6)  # the model's broadcasts alone

@@ -32,8 +32,12 @@ def trace(file: Path, out: Path, chip: str | None) -> None:
 
     from omuaa.captures import read_capture
 
-    if out.exists() or not out.parent.is_dir():
-        raise OmuaaError(f"Cannot save {out}. Give --out a new file, in a folder that exists.")
+    if out.exists():
+        raise OmuaaError(f"{out} exists already. Give --out a new file.")
+    if not out.parent.is_dir():
+        raise OmuaaError(
+            f"There is no folder {out.parent}. Give --out a new file in one that exists."
+        )
     capture = read_capture(file, chip)
     with replacing(out) as saved:
         np.save(saved, capture.gains)

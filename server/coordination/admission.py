@@ -119,8 +119,8 @@ class Admission:
         if self._run.progress.round or self._trouble:
             return self._trouble
         online = [member for member in self.members.values() if member.online]
-        is_blocked = self._plan is None or all(member.error for member in online)
-        errors = (f"{member.id}: {member.error}" for member in online if member.error)
+        is_blocked = self._plan is None or all(map(self._error_of, online))
+        errors = (f"{member.id}: {member.error}" for member in online if self._error_of(member))
         return next(errors, "") if is_blocked else ""
 
     def failure(self) -> str:
@@ -141,8 +141,12 @@ class Admission:
     def _lack_of_data(self) -> str:
         for member in self.members.values():
             if member.online and not self.profile_of(member):
-                return f" {member.id}: {member.error or 'It is reading its data.'}"
+                return f" {member.id}: {self._error_of(member) or 'It is reading its data.'}"
         return ""
+
+    def _error_of(self, member: Member) -> str:
+        """Until it has read its data by the run's keys, its error is of other keys."""
+        return "" if member.hello and not self.is_briefed(member) else member.error
 
     def _member(self, device: str) -> Member:
         if device not in self.members:

@@ -2,8 +2,10 @@
 
 import time
 
+from omuaa import __version__
 from omuaa.config import load_config
 from omuaa.config.reading import as_told, reading_of
+from omuaa.protocol.membership import Hello
 from tests.support.operations import LoggingFleet, append_rows
 
 
@@ -24,6 +26,15 @@ def test_a_wrong_label_is_shown_and_the_next_run_mends_it(tmp_path):
     assert "'stat'" in fleet.coordinator.admission.obstacle()
     fleet.start_another_run(**{"data.columns": ["flow"]})
     assert fleet.finish().progress.schema.columns == ("flow",)
+
+
+def test_an_error_from_before_the_server_named_the_label_is_not_shown(tmp_path):
+    fleet = LoggingFleet(tmp_path, rows=100)
+    admission = fleet.coordinator.admission
+    hello = Hello(device="dev-00", boot="1", version=__version__, profile=None, error="No label.")
+    admission.greet(hello, 0.0)
+    assert admission.holdup(0.0) == "0 of 2 devices have joined. dev-00: It is reading its data."
+    assert admission.obstacle() == ""
 
 
 def test_a_run_waits_for_a_device_that_is_still_reading(tmp_path, monkeypatch):

@@ -117,7 +117,7 @@ class Worker:
         feed = plan.feed(dataset)
         rows = range(len(dataset))
         keys = device_keys(plan.seed, [self.welcome.device])
-        return feed, Batches(feed, [rows], keys, plan.training.batch, ahead=True)
+        return feed, Batches(feed, [rows], keys, plan.training.batch, ahead="samples")
 
     def _model_in(self, message: Announce | ScoreRequest) -> Array | Behind:
         """The model to train on or to score, or why this device does not hold it."""

@@ -30,6 +30,7 @@ from omuaa.store.materials import Materials
 from simulator.engine import Engine
 
 _SAVE_EVERY_S = 0.5
+_MOST_SAVING = 0.05  # of the time. A large model takes long to save, and nothing resumes from here
 
 
 class Result(Summary, frozen=True, kw_only=True):
@@ -166,7 +167,8 @@ def _train(
         if on_round and on_round(run.progress) and not run.ended:
             run.set_state("stopped", "It was stopped early.")
             engine.scores.serve()
-        if time.monotonic() >= save_at:
+        if (began := time.monotonic()) >= save_at:
             database.save(run)
-            save_at = time.monotonic() + _SAVE_EVERY_S
+            took_s = time.monotonic() - began
+            save_at = began + max(_SAVE_EVERY_S, took_s / _MOST_SAVING)
     return None

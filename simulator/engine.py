@@ -35,6 +35,7 @@ from simulator.scores import Scores
 _BLOCK_VALUES = 100_000
 # Up to this many blocks, we can afford to hold a whole round's arrays at once.
 _MAX_KEPT_BLOCKS = 100
+_MAX_DEVICES_AHEAD = 1000  # whose batches are chosen for several rounds at once
 # A server leaves a faulty device out for a minute. We have no clock, and count rounds.
 _BENCH_ROUNDS = 1000
 _MAX_ATTEMPTS = 100
@@ -116,7 +117,13 @@ class Engine:
             slots = slice(start, start + rows)
             ids = devices[slots]
             keys = device_keys(plan.seed, ids)
-            batches = Batches(feed, shards[slots], keys, plan.training.batch)
+            batches = Batches(
+                feed,
+                shards[slots],
+                keys,
+                plan.training.batch,
+                ahead="rows" if len(devices) <= _MAX_DEVICES_AHEAD else None,
+            )
             power_dbm = np.array([config.power_dbm(device) for device in ids])
             amplifier = Amplifier.of(
                 power_dbm, plan.ceiling_db, plan.margin_db, config.agent.max_power_dbm

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from omuaa.data.schema import Schema
 from omuaa.randomness import uniform
 
 _VALUES_AHEAD = 2**17
-_ROW_COST = 32  # in values. A simulator keeps chosen rows for each of its many blocks of devices
 _MAX_ROUNDS_AHEAD = 16
 # A device with more rows than this draws from a pool of them, and renews it every so many rounds.
 _POOL_ROWS = 8192
@@ -138,12 +137,18 @@ class _Pool(NamedTuple):
 class Batches:
     """Draws each device's batch from its own rows of a feed, with replacement.
 
-    The first step's rows are chosen for several rounds at once. With `ahead` they are read then
-    too. That halves their cost in an agent, and would take too much memory in a simulator.
+    `ahead` says what the first step gets for several rounds at once: the choice of rows, or their
+    samples too. That halves a batch's cost in an agent, and takes too much memory in a large fleet.
     """
 
     def __init__(
-        self, feed: Feed, shards: Sequence[Shard], keys: Array, batch: int, *, ahead: bool = False
+        self,
+        feed: Feed,
+        shards: Sequence[Shard],
+        keys: Array,
+        batch: int,
+        *,
+        ahead: Literal["rows", "samples"] | None = None,
     ) -> None:
         self._feed = feed
         self._shards = shards
@@ -151,9 +156,9 @@ class Batches:
         self._batch = batch
         self._renews = not feed.is_uniform and max(map(len, shards)) > _POOL_ROWS
         self._pools: dict[int, _Pool] = {}  # the present one, by its turn
-        fit = _VALUES_AHEAD // (len(shards) * batch * (feed.sample_size if ahead else _ROW_COST))
-        self._rounds_ahead = min(fit, _MAX_ROUNDS_AHEAD)
-        self._reads_ahead = ahead
+        self._reads_ahead = ahead == "samples"
+        values = len(shards) * batch * (feed.sample_size if self._reads_ahead else 1)
+        self._rounds_ahead = min(_VALUES_AHEAD // values, _MAX_ROUNDS_AHEAD) if ahead else 0
         self._chosen: dict[int, Array] = {}  # rows, by round
         self._read: dict[int, tuple[Array, Array]] = {}
 

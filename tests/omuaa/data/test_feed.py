@@ -83,14 +83,17 @@ def test_a_class_is_drawn_by_its_weight():
 
 def test_a_long_log_is_drawn_from_all_over_and_alike_when_drawn_ahead():
     feed = numbered(np.arange(40_000) % 4, Holdout(0.2))
-    agent, twin = (Batches(feed, [range(40_000)], KEYS[:1], 50, ahead=a) for a in (True, False))
+    agent, *twins = (
+        Batches(feed, [range(40_000)], KEYS[:1], 50, ahead=a) for a in ("samples", "rows", None)
+    )
     rows = np.array([drawn(agent, round) for round in range(1, 2000)])
-    assert np.array_equal(rows[::37], [drawn(twin, round) for round in range(1, 2000, 37)])
+    for twin in twins:
+        assert np.array_equal(rows[::37], [drawn(twin, round) for round in range(1, 2000, 37)])
     assert not Holdout(0.2).holds(rows // 4).any()
     assert len(np.unique(rows)) > 0.8 * 32_000
 
 
 def test_a_round_that_is_tried_again_draws_another_batch():
-    batches = Batches(numbered([0, 1] * 500), [range(1000)], KEYS[:1], 20, ahead=True)
+    batches = Batches(numbered([0, 1] * 500), [range(1000)], KEYS[:1], 20, ahead="samples")
     for one, other in itertools.combinations([drawn(batches, 3, retry) for retry in range(3)], 2):
         assert np.mean(one == other) < 0.2

@@ -50,16 +50,19 @@ def in_effect(config: Config, scheme: Scheme, schema: Schema, model: Model) -> C
     on_readings = config.model.kind.lower() in MODELS and bool(schema.offset)
     optimiser = given.server_optimiser or _server_optimiser(config, recipe, on_readings, model)
     momentum = _SERVER_MOMENTUM if given.server_momentum is None else given.server_momentum
-    damping = _mean_damping(config, recipe, schema)
     defaults: dict[str, Any] = {
         **(_PLAIN if recipe == "plain" else _ROBUST),
         "recipe": recipe,
         "server_optimiser": optimiser,
-        "learning_rate": model.learning_rate * min(1 / (1 - (damping or 0)), _MOST_RATE_GAIN),
+        "learning_rate": model.learning_rate,
         "server_learning_rate": 1.0,
         # scikit-learn's penalty, which keeps a small table from being learnt by heart.
         "l2": 1.0 if recipe == "robust" and on_readings else 0.0,
     }
+    if _can_damp(config, schema):
+        defaults["mean_damping"] = _MEAN_DAMPING if recipe == "robust" else 0.0
+        damping = defaults["mean_damping"] if given.mean_damping is None else given.mean_damping
+        defaults["learning_rate"] *= min(1 / (1 - damping), _MOST_RATE_GAIN)
     if optimiser == "momentum":
         defaults["server_momentum"] = momentum
         defaults["server_learning_rate"] = 1 - momentum
@@ -72,25 +75,23 @@ def in_effect(config: Config, scheme: Scheme, schema: Schema, model: Model) -> C
     keys = {key: value for key, value in msgspec.to_builtins(scheme).items() if value is not None}
     return structs.replace(
         config,
-        training=structs.replace(given, **missing, mean_damping=damping),
+        training=structs.replace(given, **missing),
         scheme={"name": config.scheme_name, **keys},
     )
 
 
-def _mean_damping(config: Config, recipe: str, schema: Schema) -> float | None:
-    """None where it does not apply. Anything but pixels is centred already."""
-    given = config.training.mean_damping
-    if config.model.kind.lower() != "softmax" or schema.offset or schema.anomaly:
-        return None
-    if given is not None:
-        return given
-    return _MEAN_DAMPING if recipe == "robust" else 0.0
+def _can_damp(config: Config, schema: Schema) -> bool:
+    """Whether `training.mean_damping` applies. Anything but pixels is centred already."""
+    return config.model.kind.lower() == "softmax" and not (schema.offset or schema.anomaly)
 
 
-def fleet_outline(profiles: Sequence[Profile]) -> Outline:
+def fleet_outline(config: Config, schema: Schema, profiles: Sequence[Profile]) -> Outline:
+    """The outline of all the devices' images, if the run damps its steps along their mean."""
     outlined = [profile for profile in profiles if profile.outline]
+    if not (outlined and config.training.mean_damping and _can_damp(config, schema)):
+        return ()
     counts = [profile.count for profile in outlined]
-    return pooled([profile.outline for profile in outlined], counts) if outlined else ()
+    return pooled([profile.outline for profile in outlined], counts)
 
 
 def _server_optimiser(config: Config, recipe: str, on_readings: bool, model: Model) -> str:

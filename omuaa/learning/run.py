@@ -107,8 +107,7 @@ class Run:
             self.keep("first", params=params)
         balance = self.config.training.balance or 0.0
         self.progress.class_weights = defaults.class_weights(schema, profiles, balance)
-        if self.config.training.mean_damping:
-            self.progress.outline = defaults.fleet_outline(profiles)
+        self.progress.outline = defaults.fleet_outline(self.config, schema, profiles)
         self.progress.schema = schema
         for remark in schema.remarks():
             log.info("%s", remark)

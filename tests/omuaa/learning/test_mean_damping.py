@@ -10,6 +10,7 @@ from omuaa.data.mean_image import mean_image, outline_of, pooled
 from omuaa.data.profile import Profile
 from omuaa.learning.mean_damping import MeanDamping
 from simulator import simulate
+from tests.support.network import Network, small_config
 
 
 def digits(paper=0):
@@ -93,3 +94,11 @@ def test_bright_images_train_with_no_blow_up_and_the_model_takes_plain_pixels():
 def test_the_default_rate_follows_the_damping(settings, damping, rate):
     training = simulate(overrides=settings, rounds=1).config.training
     assert (training.mean_damping, training.learning_rate) == (damping, pytest.approx(rate))
+
+
+def test_a_run_that_has_no_use_for_its_damping_resumes():
+    network = Network(small_config(rounds=3, **{"training.mean_damping": 0.5}))
+    network.finish()
+    network.config = small_config(rounds=6, **{"training.mean_damping": 0.5})
+    network.start("server")
+    assert network.finish().progress.round == 6

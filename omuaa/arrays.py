@@ -16,8 +16,7 @@ def energy(values: Array) -> float:
 
 def row_energy(rows: Array) -> Array:
     """The energy of each entry of the leading axis, as float64."""
-    energies: Array = np.array(list(map(np.vdot, rows, rows))).real.astype(np.float64)
-    return energies
+    return np.array([energy(row) for row in rows])
 
 
 def lower_median(values: Array) -> Array:

@@ -233,7 +233,7 @@ class Engine:
             symbols = bursts.transmission.symbols
             sent = {row: symbols[row] for row in np.flatnonzero(arrives).tolist()}
             if self._direct:
-                bytes_up[block.slots] = self._bytes_of(symbols[:, 0])
+                bytes_up[block.slots] = [self._bytes_of(burst[0]) for burst in symbols]
                 # One at a time, as a server adds them: a sparse step magnifies any other rounding.
                 total = sum(sent.values(), total)
             elif sent:
@@ -248,8 +248,8 @@ class Engine:
         count_bytes(self._run, bytes_up * invitation.mask, bytes_down * invitation.mask)
         return verdict
 
-    def _bytes_of(self, updates: Array) -> list[int] | int:
-        return [len(pack(update)) for update in updates] if self._sparse else updates[0].nbytes
+    def _bytes_of(self, update: Array) -> int:
+        return len(pack(update)) if self._sparse else update.nbytes
 
     def _conclude(
         self, invitation: _Invitation, block_reports: list[Reports], heard: _Heard, *, probe: bool
